@@ -1,0 +1,175 @@
+"""Use a model on new data."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqtune.errors import UserError, plural
+from seqtune.notices import DataWarning, Notice, as_json
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from seqtune.data.table import Table
+    from seqtune.infer.predictor import Predictor
+
+Location = str | os.PathLike[str]
+ColumnNames = str | int | Sequence[str | int] | None
+
+
+class Model:
+    """A model from `seqtune.load`. Its methods take a list of sequences or of pairs, a DataFrame, or a path.
+
+    Results are in input order. What is worth knowing about the input comes as a `DataWarning`.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    @property
+    def task(self) -> str | None:
+        """None for a pretrained model, which can only embed."""
+        return self._predictor.card.task if self._predictor.card else None
+
+    @property
+    def labels(self) -> list[str]:
+        """The names behind the columns of `predict_proba`, or for regression of `predict`."""
+        return list(self._predictor.trained.labels.names)
+
+    def predict(self, data: Any, *, input: ColumnNames = None) -> np.ndarray:
+        """Numbers in the target's units, class labels, or for multilabel a 0 or 1 for each label.
+
+        A row with no input gets NaN among numbers, and None among labels.
+        """
+        outputs, filled = self._outputs(data, input)
+        return _with_gaps(self._predictor.trained.labels.decode(outputs), filled, numbers=self.task == "regression")
+
+    def predict_proba(self, data: Any, *, input: ColumnNames = None) -> np.ndarray:
+        """(rows, labels): the probability of each of `labels`."""
+        if self.task == "regression":
+            raise UserError("A regression model gives no probabilities.", "Use predict.")
+        return _with_gaps(*self._outputs(data, input), numbers=True)
+
+    def embed(self, data: Any, *, pool: str = "mean", input: ColumnNames = None) -> np.ndarray:
+        """(rows, width): the last layer's `mean` without special tokens, or its `first` token."""
+        notices: list[Notice] = []
+        vectors = self._predictor.embed(_table(self._predictor, data, None, input), _names(input), pool, notices)
+        _warn(notices, depth=1)
+        return vectors
+
+    def _outputs(self, data: Any, input: ColumnNames) -> tuple[np.ndarray, np.ndarray]:
+        notices: list[Notice] = []
+        result = self._predictor.predict(_table(self._predictor, data, None, input), _names(input), notices)
+        _warn(notices, depth=2)
+        return result
+
+    def __repr__(self) -> str:
+        return f"Model({self._predictor.files.name!r}, task={self.task!r})"
+
+
+def load(model: Location, *, device: str = "auto", precision: str = "auto", trust_remote_code: bool = False) -> Model:
+    """Load a run folder, a model folder or a hub name."""
+    predictor = _predictor(model, device, precision, trust_remote_code, quiet=True)
+    predictor.load_weights()
+    return Model(predictor)
+
+
+def predict(
+    run: Location,
+    data: Any,
+    *,
+    out: Location | None = None,
+    input: ColumnNames = None,
+    header: bool | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Predict each row, and return what `seqtune predict --json` prints.
+
+    The table, with the input's columns and then the predictions, is written to `out` or returned as "predictions".
+    """
+    from seqtune.data import writers
+    from seqtune.data.sources import is_path
+
+    if out is not None:
+        writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
+    predictor = _predictor(run, device, precision, trust_remote_code, quiet)
+    notices: list[Notice] = []
+    table = _table(predictor, data, header, input)
+    columns = predictor.predict_columns(table, _names(input), notices)
+    if out is not None:
+        notices += writers.write_table(columns, Path(out))
+    predictor.console.notices(notices)
+    result = {"run": os.fspath(run), "task": predictor.trained.task, "rows": len(table), "warnings": as_json(notices)}
+    if out is None:
+        return result | {"out": None, "predictions": writers.as_records(columns)}
+    predictor.console.say(f"Wrote {plural(len(table), 'row')} to {os.fspath(out)}")
+    return result | {"out": os.fspath(out)}
+
+
+def evaluate(
+    run: Location,
+    data: Any,
+    *,
+    target: ColumnNames = None,
+    input: ColumnNames = None,
+    header: bool | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
+    predictor = _predictor(run, device, precision, trust_remote_code, quiet)
+    notices: list[Notice] = []
+    table = _table(predictor, data, header, [*_names(input), *_names(target)])
+    scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
+    predictor.console.notices(notices)
+    return {
+        "run": os.fspath(run),
+        "task": predictor.trained.task,
+        "rows": rows,
+        "metrics": scores,
+        "warnings": as_json(notices),
+    }
+
+
+def _predictor(model: Location, device: str, precision: str, trust_remote_code: bool, quiet: bool) -> Predictor:
+    from seqtune.console import Console
+    from seqtune.infer.predictor import Predictor
+    from seqtune.recipe import Recipe
+
+    settings = Recipe().replace({"runtime.device": device, "runtime.precision": precision}).runtime
+    return Predictor(os.fspath(model), settings, trust_remote_code, Console(quiet))
+
+
+def _table(predictor: Predictor, data: Any, header: bool | None, named: ColumnNames) -> Table:
+    from seqtune.data.sources import new_data
+
+    card = predictor.card
+    return new_data(data, header, [*_names(named), *(card.inputs + card.labels.targets if card else [])])
+
+
+def _names(names: ColumnNames) -> list[str]:
+    return [] if names is None else [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+
+
+def _with_gaps(values: np.ndarray, filled: np.ndarray, *, numbers: bool) -> np.ndarray:
+    import numpy as np
+
+    if filled.all():
+        return values
+    result = np.full((len(filled), *values.shape[1:]), np.nan if numbers else None)
+    result[filled] = values
+    return result
+
+
+def _warn(notices: list[Notice], depth: int) -> None:
+    for notice in notices:
+        warnings.warn(notice.message, DataWarning, stacklevel=2 + depth)

@@ -1,0 +1,161 @@
+"""Everything that happens before a model loads: read, split, tokenize, choose settings, and find what is wrong.
+
+`check` stops here and `train` goes on from here, so the two cannot disagree.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqtune import defaults, registry, splits
+from seqtune.data import alphabets
+from seqtune.data.table import Table
+from seqtune.data.tokenize import Tokenizer
+from seqtune.data.vocabularies import new_tokenizer, read_tokenizer
+from seqtune.data.windows import EncodedRows, encode_rows
+from seqtune.dataset import UNLABELLED, Dataset, load_dataset
+from seqtune.errors import UserError, plural, quote
+from seqtune.hub import ModelFiles, ModelUnavailable, find_model
+from seqtune.notices import Notice, as_json
+from seqtune.recipe import SCRATCH, Recipe
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that is ready to start. Its recipe leaves nothing open but the hardware."""
+
+    recipe: Recipe
+    dataset: Dataset
+    files: ModelFiles
+    tokenizer: Tokenizer
+    encoded: EncodedRows
+    notices: list[Notice]
+
+    @property
+    def steps(self) -> int:
+        return defaults.total_steps(self.recipe, len(self.dataset.rows(splits.TRAIN)))
+
+
+class TokenizerUnavailable(UserError):
+    """The tokenizer needs Transformers, which `check` does not load."""
+
+
+def read_data(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
+    dataset = load_dataset(recipe, in_memory)
+    known = (*registry.TASKS[str(dataset.recipe.task)].metrics, "loss")
+    if recipe.training.metric not in (None, *known):
+        problem = f"training.metric is {quote(recipe.training.metric)}, which {dataset.recipe.task} does not have."
+        raise UserError(problem, f"Use one of {', '.join(known)}.")
+    return dataset
+
+
+def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer], trust_remote_code: bool) -> Prepared:
+    """`other_tokenizer` builds the tokenizers that need Transformers."""
+    alphabet, training_rows = dataset.cleaner.alphabet, dataset.rows(splits.TRAIN)
+    texts = [column[row] for column in dataset.inputs for row in training_rows]
+    name = dataset.recipe.model.name or defaults.choose_model(alphabet, sum(map(len, texts)))
+    recipe = dataset.recipe.replace({"model.name": name})
+    if name.startswith(SCRATCH):
+        tokenizer = new_tokenizer(alphabet, texts)
+        lengths = np.array([len(text) for text in texts])
+        files = ModelFiles(name, defaults.scratch_config(recipe, len(tokenizer.vocabulary), lengths))
+    else:
+        files = find_model(name)
+        files.require_trust(trust_remote_code)
+        tokenizer = read_tokenizer(files) or other_tokenizer(files)
+    notices = dataset.notices + _check_alphabet(alphabet, tokenizer, name)
+    max_length = _max_length(recipe, files)
+    encoded = encode_rows(tokenizer, dataset.inputs, alphabet, max_length, recipe.data.long)
+    _refuse_mostly_unknown(encoded, tokenizer, name)
+    notices += unknown_tokens(encoded, tokenizer, alphabet)
+    notices += encoded.notices(np.flatnonzero(dataset.split != UNLABELLED))
+    if recipe.model.stride not in (None, files.config.get("stem_stride")):
+        raise UserError("model.stride shapes only a new scratch model for DNA, RNA or protein.", "Leave it out.")
+
+    recipe = defaults.choose_training(recipe, len(training_rows), files.width)
+    chosen = {
+        "data.max_length": max_length,
+        "model.stride": files.config.get("stem_stride"),
+        "training.metric": recipe.training.metric or registry.TASKS[str(recipe.task)].default_metric,
+        "training.eval_every": defaults.validation_interval(recipe, len(training_rows)),
+    }
+    return Prepared(recipe.replace(chosen), dataset, files, tokenizer, encoded, notices)
+
+
+def check(dataset: Dataset, trust_remote_code: bool) -> tuple[Prepared | None, dict[str, Any]]:
+    """The findings of `seqtune check`, and the run that `train` would start if its tokenizer is at hand."""
+
+    def unavailable(files: ModelFiles) -> Tokenizer:
+        raise TokenizerUnavailable("Only Transformers can build this model's tokenizer.")
+
+    prepared = None
+    try:
+        prepared = prepare(dataset, unavailable, trust_remote_code)
+        notices, lengths, unit = prepared.notices, prepared.encoded.full.sum(axis=1), "tokens"
+    except (TokenizerUnavailable, ModelUnavailable) as error:
+        if isinstance(error, ModelUnavailable) and dataset.recipe.model.name:
+            raise
+        message = f"{str(error).splitlines()[0]} Lengths are counted in characters, and not held to its limit."
+        notices = [*dataset.notices, Notice("lengths-not-checked", 1, message)]
+        lengths, unit = np.sum([list(map(len, column)) for column in dataset.inputs], axis=0), "characters"
+    data = dataset.recipe.data
+    return prepared, {
+        "task": dataset.recipe.task,
+        "alphabet": data.alphabet,
+        "inputs": list(data.inputs),
+        "targets": list(data.targets),
+        "rows": dataset.counts(),
+        "lengths": {
+            "unit": unit,
+            "min": int(lengths.min()),
+            "median": int(np.median(lengths)),
+            "max": int(lengths.max()),
+        },
+        "fingerprint": dataset.fingerprint(),
+        "warnings": as_json(notices),
+    }
+
+
+def _check_alphabet(alphabet: str, tokenizer: Tokenizer, model: str) -> list[Notice]:
+    if tokenizer.alphabet == alphabets.family(alphabet):
+        return []
+    problem = (
+        f"The data looks like {alphabets.NAMES[alphabet]}, but {quote(model, 200)} is a "
+        f"{alphabets.NAMES[tokenizer.alphabet]} model."
+    )
+    if tokenizer.alphabet == "text":  # it can spell anything, if poorly
+        return [Notice("model-mismatch", 1, problem)]
+    fix = f"Choose another model. If the data really is {alphabets.NAMES[tokenizer.alphabet]}, add --alphabet {tokenizer.alphabet}."
+    raise UserError(problem, fix)
+
+
+def unknown_tokens(encoded: EncodedRows, tokenizer: Tokenizer, alphabet: str) -> list[Notice]:
+    """For sequences there is no notice, since cleaning has counted their odd letters."""
+    unknown = _count_unknown(encoded, tokenizer)
+    if not unknown or alphabet != "text":
+        return []
+    message = f"The model does not know {unknown:,} of the data's {plural(int(encoded.full.sum()), 'token')}."
+    return [Notice("unknown-tokens", unknown, message)]
+
+
+def _refuse_mostly_unknown(encoded: EncodedRows, tokenizer: Tokenizer, model: str) -> None:
+    unknown, total = _count_unknown(encoded, tokenizer), int(encoded.full.sum())
+    if unknown > total / 2:
+        problem = f"The model {quote(model, 200)} does not know {unknown:,} of the data's {plural(total, 'token')}."
+        raise UserError(problem, "Choose a model made for this kind of data, or --model scratch:tiny.")
+
+
+def _count_unknown(encoded: EncodedRows, tokenizer: Tokenizer) -> int:
+    return sum(int(np.count_nonzero(tokens.ids == tokenizer.unknown_id)) for tokens in encoded.inputs)
+
+
+def _max_length(recipe: Recipe, files: ModelFiles) -> int:
+    asked, limit = recipe.data.max_length, files.length_limit
+    if asked and asked > limit:
+        raise UserError(
+            f"--max-length is {asked:,}, but {quote(files.name, 200)} takes at most {limit:,} tokens.",
+            "Lower it or leave it out. Longer sequences are then read in windows.",
+        )
+    return asked or limit

@@ -1,0 +1,156 @@
+"""What people read while seqtune works. All of it goes to standard error, and none of it is read as markup."""
+
+import math
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import rich.console
+from rich import progress
+from rich.text import Text
+
+from seqtune import splits
+from seqtune.checks import Prepared
+from seqtune.data import alphabets
+from seqtune.dataset import Dataset
+from seqtune.errors import listing, plural, printable
+from seqtune.metrics import Scores
+from seqtune.notices import Notice
+
+# Told the step, its loss and the tokens a second so far.
+StepProgress = Callable[[int, float, float], None]
+
+# A log file gets a line this often, in place of the bar.
+_SECONDS_BETWEEN_LINES = 15
+_SPLITS = {
+    "auto": "at random, copies kept together",
+    "random": "at random",
+    "none": "nothing held out",
+    "group": "groups of {} kept together",
+    "column": "from column {}",
+}
+
+
+class Console:
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self._rich = rich.console.Console(stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False)
+
+    def say(self, message: str, style: str = "") -> None:
+        self._rich.print(Text(printable(message), style), soft_wrap=True)
+
+    def notices(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            self._rich.print(Text.assemble(("Note: ", "yellow"), printable(notice.message)), soft_wrap=True)
+
+    def data(self, dataset: Dataset) -> None:
+        settings = dataset.recipe.data
+        lengths = sorted(len(sequence) for column in dataset.inputs for sequence in column)
+        span = (
+            f"{lengths[0]:,}"
+            if lengths[0] == lengths[-1]
+            else f"{lengths[0]:,} to {lengths[-1]:,} (median {lengths[len(lengths) // 2]:,})"
+        )
+        unit = {"protein": "residues", "text": "characters"}.get(dataset.cleaner.alphabet, "bases")
+        how, _, column = settings.split.partition(":")
+        source = "as in the files" if settings.valid and how != "column" else _SPLITS[how].format(listing([column]))
+        labels = dataset.label_map.describe(dataset.labels[dataset.rows(splits.TRAIN)])
+        self._field("Input", f"{listing(settings.inputs)}: {alphabets.NAMES[dataset.cleaner.alphabet]}, {span} {unit}")
+        self._field("Task", f"{dataset.recipe.task} on {listing(settings.targets)} ({labels})")
+        self._field("Rows", f"{', '.join(f'{count:,} {name}' for name, count in dataset.counts().items())} ({source})")
+        if settings.header is False:
+            self._field("Header", "none; the first line is read as data")
+
+    def plan(self, prepared: Prepared) -> None:
+        recipe, training = prepared.recipe, prepared.recipe.training
+        length = plural(prepared.steps, "step")
+        length = f"{training.epochs:g} epoch{'s' * (training.epochs != 1)} ({length})" if training.epochs else length
+        self._field("Model", f"{recipe.model.name}, up to {recipe.data.max_length:,} tokens")
+        self._field("Training", f"{length}, batch size {training.batch_size}, rate {training.lr:g}, seed {recipe.seed}")
+
+    def hardware(self, description: str, parameters: int, folder: Path) -> None:
+        self._field("Device", f"{description}; {parameters:,} parameters")
+        self._field("Folder", str(folder))
+
+    def validated(self, step: int, epoch: float, metric: str, scores: Scores, best: bool) -> None:
+        shown = ", ".join(f"{name} {_number(scores[name])}" for name in dict.fromkeys((metric, "loss")))
+        self.say(
+            f"Step {step:,} (epoch {epoch:.3g}): validation {shown}{'; best so far' if best else ''}",
+            "" if best else "dim",
+        )
+
+    @contextmanager
+    def training(self, steps: int) -> Iterator[StepProgress]:
+        started = time.monotonic()
+        printed, smoothed = started - _SECONDS_BETWEEN_LINES + 2, math.nan
+        with self._bar(progress.TextColumn("{task.fields[status]}")) as bar:
+            task = bar.add_task("Training", total=steps, status="")
+
+            def update(step: int, loss: float, speed: float) -> None:
+                nonlocal printed, smoothed
+                if math.isfinite(loss):
+                    smoothed = loss if math.isnan(smoothed) else smoothed + (loss - smoothed) / min(step, 20)
+                now = time.monotonic()
+                left = timedelta(seconds=round((now - started) / step * (steps - step)))
+                status = f"loss {smoothed:.4f}, {speed:,.0f} tokens/s, {left} left"
+                bar.update(task, completed=step, status=status)
+                if bar.disable and (now - printed >= _SECONDS_BETWEEN_LINES or step == steps):
+                    printed = now
+                    self.say(f"Step {step:,} of {steps:,}: {status}")
+
+            yield update
+
+    @contextmanager
+    def counting(self, verb: str, rows: int) -> Iterator[Callable[[int], None]]:
+        with self._bar(progress.TimeRemainingColumn()) as bar:
+            task = bar.add_task(verb, total=rows)
+            yield lambda done: bar.advance(task, done)
+
+    def _bar(self, last: progress.ProgressColumn) -> progress.Progress:
+        return progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(20),
+            progress.MofNCompleteColumn(),
+            last,
+            console=self._rich,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            disable=self.quiet or not (self._rich.is_interactive or self._rich.is_jupyter),
+        )
+
+    def _field(self, name: str, value: str) -> None:
+        self._rich.print(Text.assemble((f"{name:<10}", "bold"), printable(value)), soft_wrap=True)
+
+
+def score_table(scores: Mapping[str, Scores]) -> str:
+    """A line for each metric, and a column for each split."""
+    names = list(dict.fromkeys(name for each in scores.values() for name in each if name != "loss"))
+    # With many targets, the means are enough for a glance.
+    names = [name for name in names if "/" not in name] if len(names) > 30 else names
+    width = max(map(len, names), default=0)
+    lines = [" " * width + "".join(f"{part:>11}" for part in scores)]
+    lines += [
+        f"{name:<{width}}" + "".join(f"{_number(each.get(name)):>11}" for each in scores.values()) for name in names
+    ]
+    return printable("\n".join(lines))
+
+
+def run_summary(result: Mapping[str, Any], trust_remote_code: bool) -> str:
+    folder = result["run"]
+    flags = " --trust-remote-code" * trust_remote_code
+    command = f"seqtune predict {shlex.quote(f'./{folder}' if folder.startswith('-') else folder)} NEW_DATA.csv --out predictions.csv{flags}"
+    kept = "best by validation" if "valid" in result["metrics"] else "the last"
+    table = score_table(result["metrics"]) if result["metrics"] else "No rows were held out, so there are no scores."
+    took = timedelta(seconds=round(result["seconds"]["total"]))
+    return f"\n{table}\n\nTook {took}. Kept the model from step {result['best_step']:,} ({kept}). To predict:\n  {printable(command)}"
+
+
+def _number(value: float | None) -> str:
+    return (
+        "undefined" if value is None else f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.2e}"
+    )

@@ -1,0 +1,52 @@
+"""Targets: what kind they are, and how they turn into numbers and back."""
+
+from collections.abc import Sequence
+
+from seqtune import registry
+from seqtune.data.labels import cells
+from seqtune.data.labels.base import Labels, Target
+from seqtune.errors import UserError, listing, quote
+
+_MOST_INTEGER_CLASSES = 20
+
+__all__ = ["Labels", "Target", "guess_task", "label_kind"]
+
+
+def label_kind(task: str) -> type[Labels]:
+    kind: type[Labels] = registry.resolve(registry.TASKS[task].labels)
+    return kind
+
+
+def guess_task(targets: Sequence[Target]) -> str:
+    if len(targets) > 1:
+        if all(cells.is_yes_no(target.cells) for target in targets):
+            return "multilabel"
+        if words := [target.name for target in targets if not cells.is_numeric(target.cells)]:
+            raise UserError(
+                f"Several targets must be all numbers or all yes/no, but {listing(words)} holds other values.",
+                "Train on one column of classes at a time.",
+            )
+        return "regression"
+    [target] = targets
+    present = [cell for cell in target.cells if not cells.is_missing_number(cell)]
+    if cells.is_numeric(present):
+        return _guess_for_numbers(target)
+    if cells.is_lists(present):
+        return "multilabel"
+    distinct = len(set(present))
+    if distinct > max(_MOST_INTEGER_CLASSES, len(present) / 2):
+        raise UserError(
+            f"column {quote(target.name)} has {distinct:,} different values in {len(present):,} rows, such as "
+            f"{quote(present[0])}, so it holds neither numbers nor classes.",
+            "Check --target. If these are classes, add --task classification.",
+            target.where(target.cells.index(present[0])),
+        )
+    return "classification"
+
+
+def _guess_for_numbers(target: Target) -> str:
+    # A stray word among numbers is refused here, and never turns the numbers into classes.
+    values = [value for value in cells.read_numbers(target, []).tolist() if value == value]
+    distinct = set(values)
+    repeated = len(distinct) <= max(2, min(_MOST_INTEGER_CLASSES, len(values) / 2))
+    return "classification" if repeated and all(value.is_integer() for value in distinct) else "regression"

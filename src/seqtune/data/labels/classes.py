@@ -1,0 +1,120 @@
+"""Classification targets: one column of class names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from seqtune import metrics
+from seqtune.data.labels import cells
+from seqtune.data.labels.base import Labels, Target, as_cells
+from seqtune.errors import UserError, listing, plural, quote
+from seqtune.notices import Notice
+
+
+@dataclass(frozen=True)
+class Classes(Labels):
+    """A label is encoded as its place in `names`. A class that training never saw gets the place after the last."""
+
+    @classmethod
+    def labelled(cls, targets: Sequence[Target]) -> np.ndarray:
+        if len(targets) > 1:
+            raise UserError(
+                f"Classification takes one target, not {listing(target.name for target in targets)}.",
+                "Name one --target, or use --task multilabel for several yes/no columns.",
+            )
+        column = targets[0].cells
+        is_missing = (
+            cells.is_missing_number if cells.is_yes_no(column) or cells.is_numeric(column) else cells.is_missing_name
+        )
+        return np.array([not is_missing(cell) for cell in column], dtype=bool)
+
+    @classmethod
+    def fit(cls, targets: Sequence[Target], training_rows: np.ndarray) -> Self:
+        [target] = targets
+        spellings: dict[tuple[int, float, str], str] = {}
+        for cell in dict.fromkeys(target.cells[row] for row in training_rows):
+            spellings.setdefault(_identity(cell), cell)
+        names = [spellings[identity] for identity in sorted(spellings)]
+        if len(names) < 2:
+            raise UserError(
+                f"every training row has the class {quote(names[0])} in {quote(target.name)}.",
+                "Classification needs at least two classes. Check --target and the split.",
+                target.where(int(training_rows[0])),
+            )
+        return cls([target.name], names)
+
+    @classmethod
+    def strata(cls, targets: Sequence[Target]) -> list[str]:
+        keys = {cell: str(_identity(cell)) for cell in set(targets[0].cells)}
+        return [keys[cell] for cell in targets[0].cells]
+
+    def encode(self, targets: Sequence[Target], notices: list[Notice]) -> np.ndarray:
+        [target] = targets
+        known = {_identity(name): place for place, name in enumerate(self.names)}
+        counts = Counter(target.cells)
+        places = {cell: known.get(_identity(cell), self.width) for cell in counts}
+        encoded = np.array([places[cell] for cell in target.cells], dtype=np.float64)
+        labelled = self.labelled(targets) | (encoded < self.width)
+        encoded[~labelled] = np.nan
+        unseen = Counter(target.cells[row] for row in np.flatnonzero(encoded == self.width))
+        if unseen:
+            named = ", ".join(f"{quote(name)} ({plural(count, 'row')})" for name, count in unseen.most_common(10))
+            message = f"No training row has the class {named}. Such rows count as wrong predictions."
+            notices.append(Notice("unseen-class", unseen.total(), message))
+        notices += self._doubtful_names(counts)
+        return encoded[:, None]
+
+    def _doubtful_names(self, counts: Counter[str]) -> list[Notice]:
+        notices = []
+        if "NA" in self.names and counts["NA"]:
+            message = (
+                f'"NA" is read as a class, in {plural(counts["NA"], "row")}. If it means missing, empty those cells.'
+            )
+            notices.append(Notice("na-class", counts["NA"], message))
+        folded = Counter(name.casefold() for name in self.names)
+        if alike := [name for name in self.names if folded[name.casefold()] > 1]:
+            message = f"The classes {listing(alike)} differ only in letter case, and are kept apart."
+            notices.append(Notice("similar-classes", len(alike), message))
+        return notices
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return np.array([_natural(name) for name in self.names] if self._typed else self.names)[outputs.argmax(axis=1)]
+
+    @property
+    def _typed(self) -> bool:
+        """Whether the names all stand for numbers, or all for booleans."""
+        kinds = {type(_natural(name)) for name in self.names}
+        return kinds <= {int, float} or kinds == {bool}
+
+    def columns(self, outputs: np.ndarray) -> dict[str, list[Any]]:
+        chances = {f"p_{name}": as_cells(values) for name, values in zip(self.names, outputs.T, strict=True)}
+        return {"prediction": self.decode(outputs).tolist(), **chances}
+
+    def score(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, float | None]:
+        return metrics.classification(labels[:, 0].astype(np.int64), outputs)
+
+    def describe(self, labels: np.ndarray) -> str:
+        counts = np.bincount(labels[:, 0].astype(np.int64), minlength=self.width)
+        shares = [f"{name} {count / len(labels):.0%}" for name, count in zip(self.names[:8], counts, strict=False)]
+        return f"{self.width} classes: {', '.join(shares)}{', ...' if self.width > 8 else ''}"
+
+
+def _identity(name: str) -> tuple[int, float, str]:
+    """Sorts numbers by value, before words. "1" and "1.0" are one class, but "1.1" and "1.10" may be two."""
+    value = cells.number(name)
+    if value is None:
+        return (1, 0.0, name)
+    return (0, value, "" if value.is_integer() and abs(value) < 2**53 else name)
+
+
+def _natural(name: str) -> Any:
+    """The Python value that prints as this name, so that 1 comes back as 1 and "007" as "007"."""
+    if name in ("true", "false"):
+        return name == "true"
+    value = cells.number(name)
+    if value is not None and name == str(int(value)):
+        return int(value)
+    return value if value is not None and name == repr(value) else name

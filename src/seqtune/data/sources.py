@@ -1,0 +1,40 @@
+"""Data as callers give it: one path, several, or a table in memory."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from seqtune.data.readers import Hints, read_table
+from seqtune.data.readers.memory import from_memory
+from seqtune.data.table import Table
+from seqtune.errors import UserError
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def training_source(data: Any) -> tuple[list[str], Table | None]:
+    """The paths for a recipe, and the table if the data is in memory. Here a list of strings is a list of files."""
+    if data is None:
+        return [], None
+    if is_path(data):
+        return [os.fspath(data)], None
+    if isinstance(data, list | tuple) and all(map(is_path, data)):
+        return [os.fspath(path) for path in data], None
+    table = from_memory(data)
+    if not len(table):
+        raise UserError("The data has no rows.", "Pass at least one.")
+    return [table.source], table
+
+
+def new_data(data: Any, header: bool | None, columns: Sequence[str]) -> Table:
+    """Rows for a trained model. Here a list of strings is a list of sequences."""
+    if not is_path(data):
+        return from_memory(data)
+    path = os.fspath(data)
+    if isinstance(data, str) and not os.path.exists(path) and "." not in path[-9:-1] and "/" not in path:
+        raise UserError(
+            "there is no such file.", "Check the path. In Python, pass one sequence as a list of one.", path[:200]
+        )
+    return read_table(path, Hints(header, columns))

@@ -1,0 +1,104 @@
+"""A file's rows, as every reader returns them."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from seqtune.errors import UserError, did_you_mean, listing, quote
+
+
+@dataclass
+class Table:
+    """Columns of cells, and the line on which each row starts. Cells are text, or JSON values where the file had them."""
+
+    source: str
+    names: list[str]
+    columns: list[list[Any]]
+    lines: Sequence[int]
+    unit: str = "line"
+    is_fasta: bool = False
+    # False where the columns are only numbered; None where the format has no header row to guess.
+    header: bool | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, {self.unit} {self.lines[row]}"
+
+    def find(self, spec: str) -> str:
+        """The name of the column that `spec` means: a name, in any case, or a number from 1."""
+        if self.is_fasta and (spec == "file" or spec.startswith("header:")):
+            return spec
+        matches = matching_names(spec, self.names)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise UserError(f"{len(matches)} columns are named {quote(spec)}.", "Rename all but one.", self.source)
+        if spec.isdecimal() and 1 <= int(spec) <= len(self.names):
+            return self.find(self.names[int(spec) - 1])
+        if self.is_fasta:
+            fix = "In FASTA, a label comes from header:KEY (for KEY=value), header:last (after the last |) or file."
+        elif self.header is False:
+            fix = f"The file has no header row, so name a column by its number, from 1 to {len(self.names)}."
+        else:
+            fix = f"{did_you_mean(spec, self.names)}Its columns are {listing(self.names, 50)}."
+        raise UserError(f"there is no column {quote(spec)}.", fix, self.source)
+
+    def text(self, spec: str) -> list[str]:
+        """A column's cells as text, without the spaces around them."""
+        name = self.find(spec)
+        if name not in self.names:
+            return self._fasta_labels(name)
+        return [cell_text(cell).strip() for cell in self.columns[self.names.index(name)]]
+
+    def _fasta_labels(self, spec: str) -> list[str]:
+        if spec == "file":
+            return [PurePath(self.source).name.split(".")[0]] * len(self)
+        headers, key = self.text("header"), spec.removeprefix("header:")
+        # A value runs up to the next KEY= or bar, so that UniProt's "OS=Homo sapiens" keeps both words.
+        field_value = rf"(?:^|[\s|;,\[]){re.escape(key)}=(.*?)(?=[\s;,]+\[?[\w.-]+=|\||\]\s*(?:\[|$)|$)"
+        pattern = re.compile(r"\|([^|]*)$" if key == "last" else field_value)
+        found = [pattern.search(header) for header in headers]
+        if not any(found):
+            wanted = 'a "|"' if key == "last" else quote(f"{key}=")
+            raise UserError(
+                f"no header has {wanted}; the first is {quote(headers[0], 120)}.",
+                "Name a key that the headers have: header:KEY reads KEY=value.",
+                self.where(0),
+            )
+        return [match[1].strip() if match else "" for match in found]
+
+
+@dataclass
+class Rows:
+    """Several tables read as one, row after row."""
+
+    tables: list[Table] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tables))
+
+    def text(self, spec: str) -> list[str]:
+        return [cell for table in self.tables for cell in table.text(spec)]
+
+    def where(self, row: int) -> str:
+        for table in self.tables:
+            if row < len(table):
+                return table.where(row)
+            row -= len(table)
+        raise IndexError(row)
+
+
+def matching_names(spec: str, names: Sequence[str]) -> list[str]:
+    exact = [name for name in names if name == spec]
+    return exact or [name for name in names if name.casefold() == spec.strip().casefold()]
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    return "" if cell is None else json.dumps(cell, ensure_ascii=False)

@@ -1,0 +1,220 @@
+"""Read a recipe's files into cleaned sequences, encoded labels and a split."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from seqtune import splits
+from seqtune.data import alphabets
+from seqtune.data.alphabets import Cleaner
+from seqtune.data.columns import guess_input
+from seqtune.data.labels import Labels, Target, guess_task, label_kind
+from seqtune.data.readers import Hints, read_table
+from seqtune.data.table import Rows, Table
+from seqtune.errors import UserError, listing, plural, quote
+from seqtune.notices import Notice
+from seqtune.recipe import DataSettings, Recipe
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Every row of the user's files, in order. A row with no label has the split UNLABELLED and is never used."""
+
+    recipe: Recipe  # with what was worked out from the data filled in
+    cleaner: Cleaner
+    label_map: Labels
+    ids: list[str]
+    inputs: list[list[str]]  # one column, or two for pairs
+    labels: np.ndarray
+    split: np.ndarray
+    groups: np.ndarray
+    notices: list[Notice]
+
+    def rows(self, part: int) -> np.ndarray:
+        return np.flatnonzero(self.split == part)
+
+    def counts(self) -> dict[str, int]:
+        return {name: len(self.rows(part)) for part, name in enumerate(splits.NAMES)}
+
+    def fingerprint(self) -> str:
+        """A hash of the cleaned inputs, labels and split. File names and formats do not enter it."""
+        classes = self.label_map.names if self.label_map.names != self.label_map.targets else None
+        digest = hashlib.sha256(json.dumps([self.inputs, classes]).encode())
+        digest.update(self.labels.astype("<f8").tobytes() + self.split.astype("i1").tobytes())
+        return digest.hexdigest()
+
+
+def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
+    """`in_memory` holds tables that stand in for the files of train, valid or test."""
+    data = recipe.data
+    parts = {name: _read_part(data, name, in_memory) for name in splits.NAMES}
+    if not parts["train"]:
+        raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
+    data = _name_columns(data, parts["train"][0])
+    tables = [table for part in parts.values() for table in part]
+    if len({table.header for table in tables} - {None}) == 1:
+        data = data.model_copy(update={"header": next(t.header for t in tables if t.header is not None)})
+    rows, notices = Rows(tables), list[Notice]()
+
+    raw = [input_cells(rows, name) for name in data.inputs]
+    cleaner = Cleaner.fit(data.alphabet or _detect_alphabet(raw, data.inputs), raw)
+    inputs = clean_inputs(cleaner, raw, rows, notices)
+    refuse_empty(inputs, data.inputs, rows)
+
+    targets = [Target(name, rows.text(name), rows.where) for name in data.targets]
+    task = recipe.task or guess_task(targets)
+    kind = label_kind(task)
+    labelled = kind.labelled(targets)
+    copies = splits.copies(inputs, cleaner.alphabet)
+    given = np.repeat(range(len(parts)), [sum(map(len, part)) for part in parts.values()])
+    given[~labelled] = UNLABELLED
+    split, groups = _split(recipe.seed, data, parts, given, copies, kind.strata(targets))
+    if not (split == splits.TRAIN).any():
+        problem = f"no training row has a label in {listing(data.targets)}."
+        raise UserError(problem, "Check --target and the split.", tables[0].source)
+    label_map = kind.fit(targets, np.flatnonzero(split == splits.TRAIN))
+    labels = label_map.encode(targets, notices)
+
+    ids = row_ids(rows, data.id, notices)
+    notices += missing_labels(labels) + splits.audit(copies[labelled], split[labelled], labels[labelled])
+    notices += _split_advice(data, parts, split)
+    data = data.model_copy(update={"alphabet": cleaner.alphabet})
+    recipe = recipe.model_copy(update={"task": task, "data": data})
+    return Dataset(recipe, cleaner, label_map, ids, inputs, labels, split, groups, notices)
+
+
+def input_cells(rows: Rows, name: str) -> list[str]:
+    """An input column. FASTA has only one, whatever the tables beside it call theirs."""
+    return [cell for table in rows.tables for cell in table.text("sequence" if table.is_fasta else name)]
+
+
+def clean_inputs(cleaner: Cleaner, columns: Sequence[list[str]], rows: Rows, notices: list[Notice]) -> list[list[str]]:
+    size = len(rows)
+    cleaned, found = cleaner.clean([cell for column in columns for cell in column], lambda row: rows.where(row % size))
+    notices += found
+    return [cleaned[place * size : (place + 1) * size] for place in range(len(columns))]
+
+
+def refuse_empty(inputs: Sequence[list[str]], names: Sequence[str], rows: Rows) -> None:
+    for name, column in zip(names, inputs, strict=True):
+        if empty := column.count(""):
+            problem = f"the input {quote(name)} is empty ({plural(empty, 'such row')})."
+            raise UserError(problem, "Fill in the sequence, or remove the row.", rows.where(column.index("")))
+
+
+def missing_labels(labels: np.ndarray) -> list[Notice]:
+    missing = np.isnan(labels)
+    affected, unused = missing.any(axis=1), int(missing.all(axis=1).sum())
+    count = int(affected.sum())
+    if not count:
+        return []
+    message = f"A label is missing in {plural(count, 'row')}; the first is row {affected.argmax() + 1:,}. "
+    message += "They are" if unused == count else f"Rows use the labels that they have; {unused:,} have none and are"
+    return [Notice("missing-target", count, f"{message} left out of training and scores.")]
+
+
+def row_ids(rows: Rows, column: str | None, notices: list[Notice]) -> list[str]:
+    """The named column, or FASTA's ids, or else each row's number."""
+    if not column and not all(table.is_fasta for table in rows.tables):
+        return [str(row) for row in range(1, len(rows) + 1)]
+    ids = rows.text(column or "id")
+    first: dict[str, int] = {}
+    if repeats := [row for row, name in enumerate(ids) if first.setdefault(name, row) != row]:
+        name = ids[repeats[0]]
+        message = (
+            f"An id is used again in {plural(len(repeats), 'row')}, and all are kept. The first is {quote(name)}, "
+            f"at {rows.where(first[name])} and {rows.where(repeats[0])}."
+        )
+        notices.append(Notice("duplicate-ids", len(repeats), message))
+    return ids
+
+
+def _read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) -> list[Table]:
+    if part in in_memory:
+        return [in_memory[part]]
+    hints = Hints(data.header, [*data.inputs, *data.targets, data.id or "", data.split.partition(":")[2]])
+    hints = replace(hints, columns=[name for name in hints.columns if name])
+    return [read_table(path, hints) for path in getattr(data, part)]
+
+
+def _name_columns(data: DataSettings, table: Table) -> DataSettings:
+    """Replace column numbers and loose spellings by the first table's names, and guess the input."""
+    if not data.targets:
+        fix = "Name it with --target header:KEY, header:last or file." if table.is_fasta else ""
+        fix = fix or f"Name it with --target. The columns are {listing(table.names, 50)}."
+        raise UserError("seqtune needs to know what to predict.", fix, table.source)
+    targets = tuple(map(table.find, data.targets))
+    id_column = data.id and table.find(data.id)
+    how, _, by = data.split.partition(":")
+    by = by and table.find(by)
+    inputs = tuple(map(table.find, data.inputs)) or (
+        guess_input(table, {*targets, by if how == "column" else ""} | {id_column or ""}),
+    )
+    if table.is_fasta and inputs != ("sequence",):
+        raise UserError("a FASTA file's only input is its sequence.", "Leave out --input.", table.source)
+    if twice := [name for name in targets if (*inputs, *targets).count(name) > 1]:
+        problem = f"column {quote(twice[0])} is named twice among the inputs and targets."
+        raise UserError(problem, "Name each column once.", table.source)
+    split = f"{how}:{by}" if by else how
+    return data.model_copy(update={"inputs": inputs, "targets": targets, "id": id_column, "split": split})
+
+
+def _detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> alphabets.Alphabet:
+    found = [alphabets.detect(column) for column in columns]
+    if len(set(map(alphabets.family, found))) > 1:
+        kinds = " and ".join(f"{quote(n)} like {alphabets.NAMES[a]}" for n, a in zip(names, found, strict=True))
+        raise UserError(
+            f"One model reads both halves of a pair, but they look unlike: {kinds}.", "Choose with --alphabet."
+        )
+    return found[0]
+
+
+def _split(
+    seed: int,
+    data: DataSettings,
+    parts: Mapping[str, list[Table]],
+    given: np.ndarray,
+    copies: np.ndarray,
+    strata: list[str] | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's split and group. Only rows of the training files move."""
+    how, _, column = data.split.partition(":")
+    training_files = Rows(parts["train"])
+    size = len(training_files)
+    split, groups = given.copy(), copies
+    if how == "column":
+        named = splits.from_column(training_files.text(column), column, training_files.where)
+        split[:size] = np.where(given[:size] == UNLABELLED, UNLABELLED, named)
+    elif how == "group":
+        keys = training_files.text(column)
+        if "" in keys:
+            fix = "Give every row a group."
+            raise UserError(f"column {quote(column)} is empty.", fix, training_files.where(keys.index("")))
+        groups = splits.number_groups([*keys, *copies[size:].tolist()])
+    elif how == "random":
+        groups = np.arange(len(given))
+    has_validation = parts["valid"] or (split == splits.VALID).any()
+    free = np.flatnonzero(split == splits.TRAIN)
+    if how != "none" and not has_validation and len(free):
+        wanted = [splits.VALID] if parts["test"] or how == "column" else [splits.VALID, splits.TEST]
+        split[free] = splits.hold_out(groups[free], strata and [strata[row] for row in free], wanted, seed)
+    return split, groups
+
+
+def _split_advice(data: DataSettings, parts: Mapping[str, list[Table]], split: np.ndarray) -> list[Notice]:
+    notices = []
+    if data.split != "none" and not (split == splits.VALID).any():
+        message = "There are too few labelled rows or groups for validation, so the last weights are kept."
+        notices.append(Notice("no-validation", 1, message))
+    if data.split == "auto" and not parts["valid"] and not parts["test"]:
+        table = parts["train"][0]
+        for name in table.names:
+            if table.names.count(name) == 1 and name not in data.targets and splits.names_splits(table.text(name)):
+                message = f"Column {quote(name)} looks like a ready-made split. To use it, add --split column:{name}"
+                notices.append(Notice("split-column-unused", 1, message))
+    return notices

@@ -1,0 +1,99 @@
+"""The settings that seqtune chooses, by rules about the data's size and length and the model's size."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from seqtune.errors import UserError, quote
+from seqtune.recipe import SCRATCH, Recipe
+
+SCRATCH_TYPE = "seqtune-scratch"
+
+_PRETRAINED = {"protein": "facebook/esm2_t6_8M_UR50D", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+# width, layers, heads
+_SCRATCH_SIZES = {"tiny": (64, 2, 4), "small": (256, 4, 8), "base": (768, 12, 12)}
+_SCRATCH_POSITIONS = 512
+
+
+def choose_model(alphabet: str, training_letters: int) -> str:
+    return _PRETRAINED.get(alphabet) or SCRATCH + ("tiny" if training_letters < 50_000_000 else "small")
+
+
+def scratch_config(recipe: Recipe, vocabulary_size: int, lengths: np.ndarray) -> dict[str, Any]:
+    """The config of a new model for training rows of these lengths, in tokens."""
+    size = str(recipe.model.name).removeprefix(SCRATCH)
+    if size not in _SCRATCH_SIZES:
+        raise UserError(
+            f"There is no model {quote(recipe.model.name)}.", "Use scratch:tiny, scratch:small or scratch:base."
+        )
+    width, layers, heads = _SCRATCH_SIZES[size]
+    stem = recipe.data.alphabet != "text"
+    stride = (recipe.model.stride or _stride(float(np.median(lengths)))) if stem else 1
+    return {
+        "model_type": SCRATCH_TYPE,
+        "vocab_size": vocabulary_size,
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "intermediate_size": (2 if size == "tiny" else 4) * width,
+        "max_position_embeddings": max(_SCRATCH_POSITIONS * stride, recipe.data.max_length or 0),
+        "hidden_dropout_prob": 0.1,
+        "attention_probs_dropout_prob": 0.0,
+        "stem_kernels": [9, 5] if stem else None,
+        "stem_stride": stride,
+    }
+
+
+def _stride(median_length: float) -> int:
+    """Pool letters into blocks as sequences grow: attention gets cheaper, and a motif may shift a little."""
+    return 1 if median_length < 32 else 2 if median_length < 64 else 4 if median_length < 1024 else 8
+
+
+def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
+    """Fill in the training settings that the user left open, for `rows` training rows and a model this wide."""
+    given = recipe.training
+    scratch = str(recipe.model.name).startswith(SCRATCH)
+    batch_size = given.batch_size or _batch_size(rows, scratch)
+    steps_per_epoch = math.ceil(rows / batch_size)
+    epochs = None if given.steps else given.epochs or _epochs(steps_per_epoch, scratch)
+    chosen = {
+        "training.batch_size": batch_size,
+        "training.epochs": epochs,
+        "training.lr": given.lr or _rate(width, scratch),
+        "training.weight_decay": (0.05 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
+    }
+    return recipe.replace(chosen)
+
+
+def total_steps(recipe: Recipe, rows: int) -> int:
+    training = recipe.training
+    assert training.batch_size
+    return training.steps or math.ceil((training.epochs or 0) * math.ceil(rows / training.batch_size) - 1e-9) or 1
+
+
+def validation_interval(recipe: Recipe, rows: int) -> int:
+    """Once an epoch, unless that would be fewer than 4 or more than 20 times."""
+    assert recipe.training.batch_size
+    steps, epoch = total_steps(recipe, rows), math.ceil(rows / recipe.training.batch_size)
+    interval = (
+        epoch * math.ceil(steps / epoch / 20) if steps >= 4 * epoch else max(math.ceil(steps / 4), min(epoch, 200))
+    )
+    return recipe.training.eval_every or interval
+
+
+def _batch_size(rows: int, scratch: bool) -> int:
+    """A power of two that gives an epoch about a hundred steps or more."""
+    return int(np.clip(2 ** math.floor(math.log2(max(1, rows / 64))), 8, 64 if scratch else 32))
+
+
+def _epochs(steps_per_epoch: int, scratch: bool) -> int:
+    """Small data sets get more passes, and large ones fewer."""
+    if scratch:
+        return int(np.clip(round(1500 / steps_per_epoch), 8, 40))
+    return int(np.clip(round(800 / steps_per_epoch), 3, 10))
+
+
+def _rate(width: int, scratch: bool) -> float:
+    """Wider models want lower rates."""
+    return float(f"{(0.128 / width if scratch else 3e-5 * (768 / width) ** 1.3):.1g}")

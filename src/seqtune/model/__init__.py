@@ -1,0 +1,1 @@
+"""Networks that work on packed batches."""

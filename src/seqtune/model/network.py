@@ -1,0 +1,61 @@
+"""A backbone, pooled to one vector for each row, under a task's head."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from seqtune.model.backbones import Backbone
+from seqtune.model.batch import PackedBatch, owners
+from seqtune.model.dropout import dropout
+
+# A row's windows must meet before the head. Past this many tokens they pass the backbone a few at a time.
+_MOST_WINDOW_TOKENS = 16_384
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: Backbone, head: nn.Module, pooling: str) -> None:
+        super().__init__()
+        self.backbone, self.head, self.pooling = backbone, head, pooling
+
+    def forward(self, batch: PackedBatch) -> Tensor:
+        """(rows, outputs), in fp32 whatever the backbone's precision."""
+        pooled = pool_rows(self.backbone, batch, self.pooling)
+        with torch.autocast(pooled.device.type, enabled=False):
+            outputs: Tensor = self.head(dropout(pooled, self.backbone.dropout if self.training else 0.0))
+        return outputs
+
+
+def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_specials: bool = True) -> Tensor:
+    """(rows, width): each sequence's `first` token or the `mean` of its tokens, averaged over a row's windows."""
+    if batch.windows.max() == 1:
+        return _pool_sequences(backbone, batch, pooling, with_specials)
+    if len(batch.tokens) <= _MOST_WINDOW_TOKENS:
+        pooled = _pool_sequences(backbone, batch, pooling, with_specials)
+    else:
+        # Each part is run again for the backward pass, so memory does not grow with the length of the row.
+        count, step = len(batch.lengths), max(1, _MOST_WINDOW_TOKENS // 4 // int(batch.lengths.max()))
+        parts = (batch.sequences(start, min(start + step, count)) for start in range(0, count, step))
+        pooled = torch.cat(
+            [checkpoint(_pool_sequences, backbone, part, pooling, with_specials, use_reentrant=False) for part in parts]
+        )
+    return _means(pooled, batch.windows, batch)
+
+
+def _pool_sequences(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:
+    if pooling == "first":
+        first: Tensor = backbone(batch, batch.index(batch.offsets[:-1]))
+        return first.float()
+    states = backbone(batch).float()
+    if with_specials:
+        return _means(states, batch.lengths, batch)
+    plain = (~batch.special).float()[:, None]
+    return _means(states * plain, batch.lengths, batch) / _means(plain, batch.lengths, batch).clamp(min=1e-12)
+
+
+def _means(values: Tensor, counts: np.ndarray, batch: PackedBatch) -> Tensor:
+    """The mean of each run of `counts` consecutive rows."""
+    if counts.min() == counts.max():
+        return values.view(len(counts), -1, values.shape[1]).mean(dim=1)
+    sums = values.new_zeros(len(counts), values.shape[1]).index_add(0, batch.index(owners(counts)), values)
+    return sums / batch.index(counts)[:, None]

@@ -1,0 +1,74 @@
+"""A convolution stem, which finds motifs in single letters before attention relates them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from seqtune.model.batch import PackedBatch, owners, places
+
+# Convolution kernels are compiled for each length, so the strip is rounded up to a multiple of this many blocks.
+_BLOCK_MULTIPLE = 64
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A pack at the stem's coarser grain: each block stands for `stride` tokens of one sequence."""
+
+    states: Tensor  # (blocks, width)
+    lengths: np.ndarray
+    positions: Tensor
+    block_of_token: Tensor
+
+
+class ConvolutionStem(nn.Module):
+    """Convolve, take the maximum over each `stride` tokens, and convolve again.
+
+    The pack is spread over one strip with zeros between its sequences, wider than either kernel reaches. So each
+    sequence sees exactly what it would see alone.
+    """
+
+    def __init__(self, letter_width: int, width: int, kernels: list[int], stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.motifs = nn.Conv1d(letter_width, width, kernels[0])
+        self.context = nn.Conv1d(width, width, kernels[1])
+        self.gap_blocks = max(-(-(kernels[0] // 2) // stride), kernels[1] // 2)
+
+    def forward(self, letters: Tensor, batch: PackedBatch) -> Blocks:
+        """`letters` is (tokens, letter width)."""
+        lengths = -(-batch.lengths // self.stride)
+        spans = lengths + self.gap_blocks
+        starts = np.cumsum(spans) - spans
+        strip_blocks = int(spans.sum() + -spans.sum() % _BLOCK_MULTIPLE)
+        token_slots = batch.index(np.repeat(starts * self.stride, batch.lengths)) + batch.positions
+        positions = places(lengths)
+
+        strip = letters.new_zeros(strip_blocks * self.stride, letters.shape[1]).index_copy(0, token_slots, letters)
+        motifs = _convolve(strip, self.motifs).relu()
+        # A gap has picked up the bias and its neighbours, and must be empty again. After ReLU, zero never wins a maximum.
+        motifs = motifs * motifs.new_zeros(len(motifs), 1).index_fill_(0, token_slots, 1)
+        if self.stride > 1:
+            motifs = _as_rows(functional.max_pool2d(_as_image(motifs), (1, self.stride)))
+        states = motifs + functional.gelu(_convolve(motifs, self.context))
+
+        first_block = np.cumsum(lengths) - lengths
+        block_of_token = batch.index(first_block[owners(batch.lengths)]) + batch.positions // self.stride
+        states = states.index_select(0, batch.index(np.repeat(starts, lengths) + positions))
+        return Blocks(states.float(), lengths, batch.index(positions), block_of_token)
+
+
+def _convolve(rows: Tensor, layer: nn.Conv1d) -> Tensor:
+    weight: Tensor = layer.weight[:, :, None]
+    return _as_rows(functional.conv2d(_as_image(rows), weight, layer.bias, padding=(0, layer.kernel_size[0] // 2)))
+
+
+def _as_image(rows: Tensor) -> Tensor:
+    """(length, channels) seen as a channels-last image one pixel high, which needs no copy. Conv1d would make two."""
+    return rows[None, None].permute(0, 3, 1, 2)
+
+
+def _as_rows(image: Tensor) -> Tensor:
+    return torch.permute(image, (0, 2, 3, 1)).flatten(0, 2)

@@ -1,0 +1,1 @@
+"""The hardware: devices, precision and random streams."""
