@@ -3,6 +3,7 @@
 `check` stops here and `train` goes on from here, so the two cannot disagree.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -72,10 +73,13 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
     notices += unknown_tokens(encoded, tokenizer, alphabet)
     notices += encoded.notices(np.flatnonzero(dataset.split != UNLABELLED))
     if recipe.model.stride not in (None, files.config.get("stem_stride")):
-        raise UserError("model.stride shapes only a new scratch model for DNA, RNA or protein.", "Leave it out.")
+        notices.append(Notice("no-effect", 1, "model.stride shapes only a new scratch model for DNA, RNA or protein."))
 
     recipe = defaults.choose_training(recipe, len(training_rows), files.width)
     chosen = {
+        # With whole paths, the recipe repeats the run from any folder.
+        **{f"data.{part}": [_whole(path) for path in getattr(recipe.data, part)] for part in splits.NAMES},
+        "model.name": name if files.on_hub else _whole(name),
         "data.max_length": max_length,
         "model.stride": files.config.get("stem_stride"),
         "training.metric": recipe.training.metric or registry.TASKS[str(recipe.task)].default_metric,
@@ -127,8 +131,7 @@ def _check_alphabet(alphabet: str, tokenizer: Tokenizer, model: str) -> list[Not
     )
     if tokenizer.alphabet == "text":  # it can spell anything, if poorly
         return [Notice("model-mismatch", 1, problem)]
-    fix = f"Choose another model. If the data really is {alphabets.NAMES[tokenizer.alphabet]}, add --alphabet {tokenizer.alphabet}."
-    raise UserError(problem, fix)
+    raise UserError(problem, f"Choose another model. If the guess is wrong, add --alphabet {tokenizer.alphabet}.")
 
 
 def unknown_tokens(encoded: EncodedRows, tokenizer: Tokenizer, alphabet: str) -> list[Notice]:
@@ -149,6 +152,10 @@ def _refuse_mostly_unknown(encoded: EncodedRows, tokenizer: Tokenizer, model: st
 
 def _count_unknown(encoded: EncodedRows, tokenizer: Tokenizer) -> int:
     return sum(int(np.count_nonzero(tokens.ids == tokenizer.unknown_id)) for tokens in encoded.inputs)
+
+
+def _whole(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path)) if os.path.exists(os.path.expanduser(path)) else path
 
 
 def _max_length(recipe: Recipe, files: ModelFiles) -> int:

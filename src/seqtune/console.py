@@ -141,13 +141,14 @@ def score_table(scores: Mapping[str, Scores]) -> str:
 
 
 def run_summary(result: Mapping[str, Any], trust_remote_code: bool) -> str:
-    folder = result["run"]
-    flags = " --trust-remote-code" * trust_remote_code
-    command = f"seqtune predict {shlex.quote(f'./{folder}' if folder.startswith('-') else folder)} NEW_DATA.csv --out predictions.csv{flags}"
-    kept = "best by validation" if "valid" in result["metrics"] else "the last"
+    folder = f"./{result['run']}" if result["run"].startswith("-") else result["run"]
+    command = ["seqtune", "predict", folder, "NEW_DATA.csv", "--out", "predictions.csv"]
+    command += ["--trust-remote-code"] * trust_remote_code
     table = score_table(result["metrics"]) if result["metrics"] else "No rows were held out, so there are no scores."
     took = timedelta(seconds=round(result["seconds"]["total"]))
-    return f"\n{table}\n\nTook {took}. Kept the model from step {result['best_step']:,} ({kept}). To predict:\n  {printable(command)}"
+    why = "best by validation" if "valid" in result["metrics"] else "the last"
+    kept = f"Kept the model from step {result['best_step']:,} ({why})"
+    return f"\n{table}\n\nTook {took}. {kept}. To predict:\n  {shlex.join(command)}"
 
 
 def _number(value: float | None) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from seqtune.data.readers import Hints, read_table
 from seqtune.data.table import Rows, Table
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
-from seqtune.recipe import DataSettings, Recipe
+from seqtune.recipe import Alphabet, DataSettings, Recipe
 
 UNLABELLED = -1
 
@@ -59,7 +59,7 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     tables = [table for part in parts.values() for table in part]
     if len({table.header for table in tables} - {None}) == 1:
         data = data.model_copy(update={"header": next(t.header for t in tables if t.header is not None)})
-    rows, notices = Rows(tables), list[Notice]()
+    rows, notices = Rows(tables), [notice for table in tables for notice in table.notices]
 
     raw = [input_cells(rows, name) for name in data.inputs]
     cleaner = Cleaner.fit(data.alphabet or _detect_alphabet(raw, data.inputs), raw)
@@ -137,9 +137,8 @@ def row_ids(rows: Rows, column: str | None, notices: list[Notice]) -> list[str]:
 def _read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) -> list[Table]:
     if part in in_memory:
         return [in_memory[part]]
-    hints = Hints(data.header, [*data.inputs, *data.targets, data.id or "", data.split.partition(":")[2]])
-    hints = replace(hints, columns=[name for name in hints.columns if name])
-    return [read_table(path, hints) for path in getattr(data, part)]
+    named = [*data.inputs, *data.targets, data.id or "", data.split.partition(":")[2]]
+    return [read_table(path, Hints(data.header, list(filter(None, named)))) for path in getattr(data, part)]
 
 
 def _name_columns(data: DataSettings, table: Table) -> DataSettings:
@@ -152,9 +151,8 @@ def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     id_column = data.id and table.find(data.id)
     how, _, by = data.split.partition(":")
     by = by and table.find(by)
-    inputs = tuple(map(table.find, data.inputs)) or (
-        guess_input(table, {*targets, by if how == "column" else ""} | {id_column or ""}),
-    )
+    taken = [*targets, id_column or "", by if how == "column" else ""]
+    inputs = tuple(map(table.find, data.inputs)) or (guess_input(table, taken),)
     if table.is_fasta and inputs != ("sequence",):
         raise UserError("a FASTA file's only input is its sequence.", "Leave out --input.", table.source)
     if twice := [name for name in targets if (*inputs, *targets).count(name) > 1]:
@@ -164,7 +162,7 @@ def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     return data.model_copy(update={"inputs": inputs, "targets": targets, "id": id_column, "split": split})
 
 
-def _detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> alphabets.Alphabet:
+def _detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> Alphabet:
     found = [alphabets.detect(column) for column in columns]
     if len(set(map(alphabets.family, found))) > 1:
         kinds = " and ".join(f"{quote(n)} like {alphabets.NAMES[a]}" for n, a in zip(names, found, strict=True))

@@ -40,6 +40,11 @@ class ModelFiles:
     on_hub: bool = False
 
     @property
+    def revision(self) -> str | None:
+        """The commit of a hub model, after which the cache names its folder."""
+        return self.folder.name if self.on_hub and self.folder else None
+
+    @property
     def has_own_code(self) -> bool:
         return "auto_map" in self.config or "auto_map" in self.tokenizer_config
 

@@ -80,6 +80,7 @@ class RuntimeSettings(Section):
     device: str = "auto"
     precision: Precision = "auto"
     micro_batch_tokens: Count | None = None
+    threads: Count | None = None
 
     @field_validator("device")
     @classmethod
@@ -172,7 +173,14 @@ def read_recipe(path: str | Path) -> Recipe:
     version = content.get("format_version", FORMAT_VERSION)
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UserError(f"a newer seqtune wrote this recipe (format {version}).", "Upgrade seqtune.", str(path))
-    return _validate(_flatten(content), str(path))
+    recipe = _validate(_flatten(content), str(path))
+    located = {key: [_locate(name, Path(path).parent) for name in recipe.flat()[key]] for key in _FILE_KEYS}
+    return recipe.replace(located)
+
+
+def _locate(name: str, recipe_folder: Path) -> str:
+    """A data file that is not in the working folder may lie beside the recipe."""
+    return str(recipe_folder / name) if not Path(name).exists() and (recipe_folder / name).exists() else name
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -32,6 +32,7 @@ _INCIDENTAL = (
     "data.id",
     "training.log_every",
     "runtime.device",
+    "runtime.threads",
 )
 
 
@@ -91,12 +92,14 @@ class RunFolder:
         finally:
             lock.release()
 
-    def begin(self, recipe: Recipe, dataset: Dataset) -> None:
-        versions = {package: version(package) for package in ("seqtune", "torch", "tokenizers", "numpy")}
-        self._write(
-            "run.json",
-            _json({"format_version": FORMAT_VERSION, "fingerprint": dataset.fingerprint(), "versions": versions}),
-        )
+    def begin(self, recipe: Recipe, dataset: Dataset, model_revision: str | None) -> None:
+        origin = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": dataset.fingerprint(),
+            "model_revision": model_revision,
+            "versions": {package: version(package) for package in ("seqtune", "torch", "tokenizers", "numpy")},
+        }
+        self._write("run.json", _json(origin))
         self._write("recipe.yaml", recipe.to_yaml())
         self._write("events.jsonl", "")
         names = ["" if part == UNLABELLED else splits.NAMES[part] for part in dataset.split.tolist()]

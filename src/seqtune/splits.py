@@ -64,7 +64,7 @@ def from_column(cells: Sequence[str], name: str, where: Callable[[int], str]) ->
         if cell.lower() not in _SPELLINGS:
             raise UserError(
                 f"column {quote(name)} holds {quote(cell)}, which is not a split.",
-                f"Use one of {', '.join(_SPELLINGS)}. To keep rows with equal values together, use --split group:{name}.",
+                f"Use one of {', '.join(_SPELLINGS)}. To keep equal values together, use --split group:{name}",
                 where(row),
             )
     return np.array([_SPELLINGS[cell.lower()] for cell in cells])

@@ -99,7 +99,7 @@ def predict(
 
     if out is not None:
         writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
-    predictor = _predictor(run, device, precision, trust_remote_code, quiet)
+    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
     notices: list[Notice] = []
     table = _table(predictor, data, header, input)
     columns = predictor.predict_columns(table, _names(input), notices)
@@ -126,7 +126,7 @@ def evaluate(
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
-    predictor = _predictor(run, device, precision, trust_remote_code, quiet)
+    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
     notices: list[Notice] = []
     table = _table(predictor, data, header, [*_names(input), *_names(target)])
     scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
@@ -138,6 +138,13 @@ def evaluate(
         "metrics": scores,
         "warnings": as_json(notices),
     }
+
+
+def _existing(run: Location) -> Location:
+    """A run is always a folder here, so a mistyped one is never looked for on the Hub."""
+    if not Path(run).expanduser().is_dir():
+        raise UserError("there is no such run folder.", "Name the folder that train wrote.", os.fspath(run))
+    return run
 
 
 def _predictor(model: Location, device: str, precision: str, trust_remote_code: bool, quiet: bool) -> Predictor:

@@ -73,17 +73,20 @@ def train(
     console.notices(prepared.notices)
 
     identity = (prepared.recipe, dataset.fingerprint())
-    folder = RunFolder.choose(out and Path(out), Path(prepared.recipe.data.train[0]).name.split(".")[0], *identity)
+    folder = RunFolder.choose(
+        None if out is None else Path(out), Path(prepared.recipe.data.train[0]).name.split(".")[0], *identity
+    )
     folder.refuse_other_content(*identity)
     if folder.finished:
         console.say(f"{folder.path} holds this run, finished. Nothing is trained again.")
     else:
         from seqtune.training.run import Training
 
+        training = Training(prepared, folder, console, trust_remote_code)
         with folder.locked():
-            folder.refuse_other_content(*identity)  # another process may have come and gone since
+            folder.refuse_other_content(*identity)  # another process may have come and gone while the model loaded
             if not folder.finished:
-                Training(prepared, folder, console, trust_remote_code).execute(started)
+                training.execute(started)
     result = folder.result()
     console.say(run_summary(result, prepared.files.has_own_code))
     return Run(result)
@@ -135,5 +138,5 @@ def _read(data: Any, recipe: Location | None, flags: dict[str, Any], sets: Mappi
     sources = {"train": training_source(data)} | {part: training_source(flags.get(part)) for part in ("valid", "test")}
     flags = flags | {part: sources[part][0] or None for part in ("valid", "test")}
     flags = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
-    settings = compose(recipe and Path(recipe), sources["train"][0], flags, sets or {})
+    settings = compose(None if recipe is None else Path(recipe), sources["train"][0], flags, sets or {})
     return checks.read_data(settings, {part: table for part, (_, table) in sources.items() if table is not None})

@@ -11,6 +11,7 @@ from seqtune.errors import TrainingError, UserError, printable
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="seqtune")
     except UserError as error:

@@ -90,7 +90,7 @@ def _train_or_check(
     """The two share their flags, so that any `train` command line can be checked by changing one word."""
     from seqtune.recipe import FLAGS, parse_assignments
 
-    flags = {name: None if context.params[name] in ((), []) else context.params[name] for name in FLAGS}
+    flags: dict[str, Any] = {name: None if context.params[name] in ((), []) else context.params[name] for name in FLAGS}
     flags |= {
         "recipe": recipe,
         "set": parse_assignments(assignments or []),

@@ -38,7 +38,7 @@ def guess_input(table: Table, taken: Collection[str]) -> str:
 def input_columns(
     table: Table, asked: Sequence[str], trained_on: Sequence[str], targets: Sequence[str]
 ) -> tuple[list[str], list[list[str]]]:
-    """The names and cells of new data's inputs: those asked for, those known from training, or the only ones that fit."""
+    """The names and cells of new data's inputs: as asked, as in training, or the only ones that fit."""
     if asked:
         names = list(asked)
     elif table.is_fasta:

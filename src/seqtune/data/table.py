@@ -8,11 +8,12 @@ from pathlib import PurePath
 from typing import Any
 
 from seqtune.errors import UserError, did_you_mean, listing, quote
+from seqtune.notices import Notice
 
 
 @dataclass
 class Table:
-    """Columns of cells, and the line on which each row starts. Cells are text, or JSON values where the file had them."""
+    """Columns of cells, and the line on which each row starts. Cells are text, or in JSON any value."""
 
     source: str
     names: list[str]
@@ -22,6 +23,7 @@ class Table:
     is_fasta: bool = False
     # False where the columns are only numbered; None where the format has no header row to guess.
     header: bool | None = None
+    notices: list[Notice] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -12,6 +12,7 @@ from string import ascii_uppercase
 import numpy as np
 
 from seqtune.data import alphabets
+from seqtune.recipe import Alphabet
 
 _SPECIAL = re.compile(r"\[.+\]|<.+>")
 _WORD_MARK = "▁"  # SentencePiece's sign for the start of a word
@@ -32,7 +33,7 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Template:
-    """Special tokens around and between inputs: specials[0], input 0, specials[1], and for a pair input 1, specials[2]."""
+    """Where special tokens go: specials[0], input 0, specials[1], and for a pair then input 1, specials[2]."""
 
     specials: list[np.ndarray]
     special_segments: list[np.ndarray]
@@ -83,7 +84,7 @@ class Tokenizer(ABC):
     def _encode_texts(self, texts: list[str]) -> list[list[int]]: ...
 
     @cached_property
-    def alphabet(self) -> alphabets.Alphabet:
+    def alphabet(self) -> Alphabet:
         """What the model was made for, going by its vocabulary: dna, protein or text."""
         words = [word.removeprefix("##") for word in self._words if any(map(str.isalpha, word))]
         if sum(not word.upper().strip("ACGTUN") for word in words) >= 0.9 * len(words):

@@ -28,7 +28,7 @@ class FastTokenizer(Tokenizer):
         self._backend, self._source = backend, source
 
     def template(self, inputs: int) -> Template:
-        example = self._backend.encode(*["A"] * inputs)
+        example = self._backend.encode("A", "A" if inputs == 2 else None)
         [probe] = self._encode_texts(["A"])
         return Template.from_example(example.ids, example.type_ids, example.special_tokens_mask, len(probe))
 
@@ -124,9 +124,8 @@ def _wordpiece(vocabulary: Path, settings: dict[str, Any]) -> tokenizers.Tokeniz
 def _roberta(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
-    backend.post_processor = processors.RobertaProcessing(
-        ("</s>", backend.token_to_id("</s>")), ("<s>", backend.token_to_id("<s>"))
-    )
+    ids = backend.get_vocab()
+    backend.post_processor = processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
     return backend
 
 

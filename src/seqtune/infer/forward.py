@@ -33,7 +33,7 @@ def forward_rows(
 ) -> Tensor:
     """`rows` must be in rising order. `advance` is told of each batch's number of rows."""
     parts, results = micro_batches(rows, encoded, runtime.micro_batch_tokens), []
-    with torch.no_grad(), runtime.autocast():
+    with torch.no_grad(), runtime.autocast(), runtime.limit_threads():
         for part in parts:
             results.append(function(PackedBatch.from_pack(encoded.pack(part), runtime.device)))
             advance(len(part))

@@ -72,7 +72,8 @@ class Predictor:
         cleaned = self._clean(table, input_columns(table, inputs, card.inputs, card.labels.targets)[1], notices)
         filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
         if empty := int((~filled).sum()):
-            message = f"No prediction is made for {plural(empty, 'row')} with no input; the first is {table.where(int(filled.argmin()))}."
+            first = table.where(int(filled.argmin()))
+            message = f"No prediction is made for {plural(empty, 'row')} with no input; the first is {first}."
             notices.append(Notice("empty-input", empty, message))
         rows = np.flatnonzero(filled)
         if not len(rows):
@@ -152,6 +153,7 @@ class Predictor:
         return self.card.cleaner if self.card else Cleaner(self.tokenizer.alphabet)
 
     def _clean(self, table: Table, columns: list[list[str]], notices: list[Notice]) -> list[list[str]]:
+        notices += table.notices
         cleaned = clean_inputs(self._cleaner, columns, Rows([table]), notices)
         if (
             self._cleaner.alphabet == "protein"

@@ -49,8 +49,8 @@ def read_card(files: ModelFiles) -> Card | None:
     if (version := content.pop("format_version", None)) != FORMAT_VERSION:
         raise UserError(f"this seqtune cannot read format {version}.", "Upgrade seqtune.", str(path))
     try:
-        labels = label_kind(content["task"])(**content["labels"])
-        return Card(**content | {"cleaner": Cleaner(**content["cleaner"]), "labels": labels})
+        content.update(cleaner=Cleaner(**content["cleaner"]), labels=label_kind(content["task"])(**content["labels"]))
+        return Card(**content)
     except (KeyError, TypeError) as error:
         raise UserError(f"it is damaged ({error!r}).", "Restore it from a copy of the run.", str(path)) from None
 

@@ -48,7 +48,7 @@ class ConvolutionStem(nn.Module):
 
         strip = letters.new_zeros(strip_blocks * self.stride, letters.shape[1]).index_copy(0, token_slots, letters)
         motifs = _convolve(strip, self.motifs).relu()
-        # A gap has picked up the bias and its neighbours, and must be empty again. After ReLU, zero never wins a maximum.
+        # A gap has picked up the bias and its neighbours, so empty it again. After ReLU, zeros alter no maximum.
         motifs = motifs * motifs.new_zeros(len(motifs), 1).index_fill_(0, token_slots, 1)
         if self.stride > 1:
             motifs = _as_rows(functional.max_pool2d(_as_image(motifs), (1, self.stride)))

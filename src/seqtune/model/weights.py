@@ -13,7 +13,7 @@ from seqtune.errors import UserError
 
 
 def read_weights(paths: Iterable[Path]) -> dict[str, Tensor]:
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for path in paths:
         try:
             pickled = path.suffix != ".safetensors"

@@ -1,18 +1,20 @@
 """Choose the device and the precision from what the hardware offers."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
-from seqtune.errors import UserError
+from seqtune.errors import UserError, plural
 from seqtune.recipe import RuntimeSettings
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Below this width the products are too small for bf16 to win back its casts on a CPU.
 _NARROWEST_FOR_CPU_BF16 = 256
+_TINY_WIDTH = 64
 # A CPU is fastest when one layer's activations stay in its cache.
 _CPU_ACTIVATIONS = 2**19
 _CPU_FEWEST_TOKENS = 1024
@@ -25,14 +27,23 @@ class Runtime:
     device: torch.device
     precision: str
     micro_batch_tokens: int
+    threads: int
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32")
+        return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    @contextmanager
+    def limit_threads(self) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def describe(self) -> str:
         if self.device.type == "cpu":
-            threads = torch.get_num_threads()
-            return f"CPU, {threads} thread{'s' * (threads > 1)}, {self.precision}"
+            return f"CPU, {plural(self.threads, 'thread')}, {self.precision}"
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
         return f"{name}, {self.precision}"
 
@@ -46,7 +57,8 @@ def choose_runtime(settings: RuntimeSettings, width: int, layers: int, *, traini
         precision = "bf16" if pays else "fp32"
     elif precision == "bf16" and device.type == "cuda" and not has_fast_bf16(device):
         raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Use --precision fp16 or fp32.")
-    return Runtime(device, precision, settings.micro_batch_tokens or _token_budget(device, width, layers))
+    budget = settings.micro_batch_tokens or _token_budget(device, width, layers)
+    return Runtime(device, precision, budget, settings.threads or _threads(width))
 
 
 def choose_device(name: str) -> torch.device:
@@ -73,6 +85,12 @@ def uses_avx512() -> bool:
 @cache
 def cpu_features() -> dict[str, Any]:
     return dict(torch.cpu.get_capabilities())
+
+
+def _threads(width: int) -> int:
+    """A tiny model gains little from more threads, and slows many times over when one must wait for a busy core."""
+    available = torch.get_num_threads()
+    return min(4, max(1, available // 2)) if width <= _TINY_WIDTH else available
 
 
 def _token_budget(device: torch.device, width: int, layers: int) -> int:

@@ -54,7 +54,8 @@ class Training:
         self.best_rank = (-math.inf, -math.inf)
         self.train_seconds, self.tokens, self.skipped = 0.0, 0, 0
         if native_class(prepared.files) is None:
-            message = f"{quote(prepared.files.name, 200)} has no padding-free path, so it runs through Transformers, more slowly."
+            name = quote(prepared.files.name, 200)
+            message = f"{name} has no padding-free path, so it runs padded through Transformers, which is slower."
             self._notify(Notice("padded-fallback", 1, message))
 
     def execute(self, started: float) -> None:
@@ -63,9 +64,9 @@ class Training:
         self.console.hardware(
             job.runtime.describe(), sum(p.numel() for p in job.network.parameters()), self.folder.path
         )
-        self.folder.begin(self.prepared.recipe, dataset)
+        self.folder.begin(self.prepared.recipe, dataset, self.prepared.files.revision)
         self.folder.log("start", steps=job.steps, device=job.runtime.describe())
-        with self.console.training(job.steps) as progress:
+        with self.console.training(job.steps) as progress, job.runtime.limit_threads():
             self._train(progress)
         if self.skipped:
             message = f"The loss or gradient was not finite in {plural(self.skipped, 'step')}, which changed no weight."

@@ -19,7 +19,9 @@ _YES_NO = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "0.0": 0.0, 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_NUMBER_LIKE = re.compile(r"[<>~≤≥=±$€£−+-]*\s*\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?\s*[%€]?|[-+]?\.\d+|[-+]?(?i:inf)")
+_NUMBER_LIKE = re.compile(
+    r"[<>~≤≥=±$€£\u2212+-]*\s*\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?\s*[%€]?|[-+]?\.\d+|[-+]?(?i:inf)"
+)
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
 LIST_SEPARATORS = ";|,"
 

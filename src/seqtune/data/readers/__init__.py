@@ -51,7 +51,7 @@ def _format(path: str, text: str) -> str:
 
 def _read_text(path: str) -> str:
     try:
-        content = Path(path).read_bytes()
+        content = Path(path).expanduser().read_bytes()
     except FileNotFoundError:
         raise UserError("there is no such file.", "Check the path.", path) from None
     except OSError as error:

@@ -2,14 +2,13 @@
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
 
 from seqtune.data.readers import Hints, extension
 from seqtune.data.table import Table, matching_names
-from seqtune.errors import UserError, plural, quote
+from seqtune.errors import UserError, listing, plural, quote
+from seqtune.notices import Notice
 
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -20,42 +19,43 @@ _USUAL_NAMES = {"seq", "sequence", "sequences", "text", "sentence", "id", "label
 csv.field_size_limit(2**31 - 1)
 
 
+Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
+
 def read(stream: TextIO, source: str, hints: Hints) -> Table:
-    separator = _separator(stream, source)
-    lines, rows = [], []
-    for line, row in _records(stream, source, separator):
-        lines.append(line)
-        rows.append(row)
-    if not rows:
+    physical = stream.readlines()
+    separator = _separator(physical, source)
+    records = _tab_records(physical, source) if separator == "\t" else _quoted_records(physical, source, separator)
+    filled = [place for place, (_, row) in enumerate(records) if any(map(str.strip, row))]
+    if not filled:
         raise UserError("every cell is empty.", "Check that the file was exported in full.", source)
-    width = len(rows[0])
-    for line, row in zip(lines, rows, strict=True):
-        if len(row) < width or any(cell.strip() for cell in row[width:]):
+    width = len(records[filled[0]][1])
+    if width == 1:  # with one column, a blank line before the end is a row with an empty cell
+        end = max(place for place, (_, row) in enumerate(records) if row)
+        records = [(line, row or [""]) for line, row in records[filled[0] : end + 1]]
+    else:
+        records = [records[place] for place in filled]
+    lines, rows = [line for line, _ in records], [row for _, row in records]
+    for line, row in records:
+        if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
             raise UserError(
                 f"{quote(separator.join(row))} has {plural(len(row), 'cell')}, but line {lines[0]} has {width}.",
                 f"Give each row a cell for every column, and put quotes around any cell that holds {quote(separator)}.",
                 f"{source}, line {line}",
             )
-    header = _has_header(rows, hints)
-    names = [cell.strip() if header else "" for cell in rows[0]]
-    names = [name or str(number) for number, name in enumerate(names, 1)]
+    header, notices = _has_header(rows, hints)
+    names = [(cell.strip() if header else "") or str(number) for number, cell in enumerate(rows[0], 1)]
     body = rows[header:]
     columns = [[row[index] for row in body] for index in range(width)]
-    return Table(source, names, columns, lines[header:], header=header)
+    return Table(source, names, columns, lines[header:], header=header, notices=notices)
 
 
-def _records(stream: TextIO, source: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds anything, with the line on which it starts."""
-    stream.seek(0)
-    if separator == "\t":
-        yield from _tab_records(stream)
-        return
-    reader = csv.reader(stream, delimiter=separator, strict=True, skipinitialspace=True)
-    line = 1
+def _quoted_records(physical: list[str], source: str, separator: str) -> list[Record]:
+    reader = csv.reader(physical, delimiter=separator, strict=True, skipinitialspace=True)
+    records, line = [], 1
     try:
         for row in reader:
-            if any(map(str.strip, row)):
-                yield line, row
+            records.append((line, row))
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
@@ -63,51 +63,52 @@ def _records(stream: TextIO, source: str, separator: str) -> Iterator[tuple[int,
             'Close the quoted cell, and write a quote inside it as "".',
             f"{source}, line {line}",
         ) from None
+    return records
 
 
-def _tab_records(stream: TextIO) -> Iterator[tuple[int, list[str]]]:
-    """Spreadsheets quote TSV cells; most other tools do not, and there a stray quote must not swallow later rows."""
-    physical = stream.readlines()
-    plain = [(line, text.rstrip("\r\n").split("\t")) for line, text in enumerate(physical, 1) if text.strip()]
-    if any(text.startswith('"') or '\t"' in text for text in physical):
-        reader = csv.reader(physical, delimiter="\t", strict=True)
-        quoted, line = [], 1
-        try:
-            for row in reader:
-                if any(map(str.strip, row)):
-                    quoted.append((line, row))
-                line = reader.line_num + 1
-        except csv.Error:
-            return iter(plain)
-        each_line_is_a_row = len({len(row) for _, row in plain}) == 1 and len(plain[0][1]) > 1
-        if len(quoted) == len(plain) or not each_line_is_a_row:
-            return iter(quoted)
-    return iter(plain)
+def _tab_records(physical: list[str], source: str) -> list[Record]:
+    """Spreadsheets quote TSV cells. Most other tools do not, and there a stray quote must not swallow later rows."""
+    stripped = (text.rstrip("\r\n") for text in physical)
+    plain = [(line, text.split("\t") if text else []) for line, text in enumerate(stripped, 1)]
+    if not any('"' in text for text in physical):
+        return plain
+    try:
+        quoted = _quoted_records(physical, source, "\t")
+    except UserError:
+        return plain
+    each_line_is_a_row = len({len(row) for _, row in plain if row}) == 1
+    return plain if each_line_is_a_row and len(quoted) < len(plain) else quoted
 
 
-def _separator(stream: TextIO, source: str) -> str:
+def _separator(physical: list[str], source: str) -> str:
     """The separator that cuts the first rows most evenly. On a tie, the one less likely to occur inside cells."""
+    is_csv = extension(source) == ".csv"
     evenness = {}
     for separator in "\t;,":
-        stream.seek(0)
-        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-        reader = csv.reader(stream, delimiter=separator, quoting=quoting)
-        widths = [len(row) for row in islice(reader, _SAMPLE_ROWS) if row]
+        if separator == "\t":
+            rows = (text.split("\t") for text in physical)
+        else:
+            rows = (row for row in csv.reader(physical, delimiter=separator, skipinitialspace=True))
+        widths = [len(row) for row in islice(rows, _SAMPLE_ROWS) if any(map(str.strip, row))]
         if widths and widths[0] > 1:
             evenness[separator] = widths.count(widths[0]) / len(widths)
-    if evenness:
-        return max(evenness, key=evenness.__getitem__)
-    return "," if extension(source) == ".csv" else "\t"
+    best = max(evenness, key=evenness.__getitem__, default="," if is_csv else "\t")
+    # Elsewhere, uneven commas are punctuation in a list of sentences.
+    return best if is_csv or evenness.get(best, 0) >= 0.8 else "\t"
 
 
-def _has_header(rows: list[list[str]], hints: Hints) -> bool:
+def _has_header(rows: list[list[str]], hints: Hints) -> tuple[bool, list[Notice]]:
+    """The notice is for a guess that rests on no evidence, or on evidence both ways."""
     if hints.header is not None:
-        return hints.header
+        return hints.header, []
     first = [cell.strip() for cell in rows[0]]
     if any(matching_names(spec, first) for spec in hints.columns if not spec.isdecimal()):
-        return True
-    votes = [_names_a_column(cell, [row[i].strip() for row in rows[1:_SAMPLE_ROWS]]) for i, cell in enumerate(first)]
-    return True in votes or False not in votes
+        return True, []
+    votes = {_names_a_column(cell, [row[i].strip() for row in rows[1:_SAMPLE_ROWS]]) for i, cell in enumerate(first)}
+    if (True in votes) != (False in votes):
+        return True in votes, []
+    message = f"The first line ({listing(first, 4)}) is read as column names. If it is data, add --no-header."
+    return True, [Notice("header-guessed", 1, message)]
 
 
 def _names_a_column(top: str, below: list[str]) -> bool | None:
@@ -122,7 +123,4 @@ def _names_a_column(top: str, below: list[str]) -> bool | None:
             return False
         if sum(bool(kind.fullmatch(cell)) for cell in below) > 0.9 * len(below):
             return not kind.fullmatch(top)
-    counts = Counter(below)
-    if top in counts or len(top.split()) > 3:
-        return False
-    return None
+    return False if top in below or len(top.split()) > 3 else None

@@ -80,7 +80,7 @@ class NativeBackbone(Backbone):
 
     def to_published(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Rename and unfuse tensors that are named and shaped like ours: weights, or their gradients."""
-        published = {}
+        published: dict[str, Tensor] = {}
         for name, tensor in tensors.items():
             names = self._published_names(name)
             published.update(zip(names, self.unfuse(tensor) if len(names) > 1 else [tensor], strict=True))

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-install
+
+demo: .venv/ready
+	$(BIN)/seqtune demo
+
+test: .venv/ready
+	$(BIN)/pytest
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Install a built wheel and the committed code, and run the demo from each outside the checkout.
+test-install: .venv/ready
+	PYTHON=$(PYTHON) bash .ci/test-install
+
+.venv/ready: requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable '.[all]'
+	touch $@

@@ -1,0 +1,129 @@
+"""Predicting, evaluating and embedding with a saved model."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from helpers import RESIDUES, codes, gc_table, read_csv, sequences, write_csv
+from scipy import stats
+
+import seqtune
+
+
+@pytest.fixture(scope="module")
+def model(gc_run):
+    return gc_run.load()
+
+
+def test_prediction_does_not_depend_on_neighbours_or_order(model):
+    dna = sequences(300, shortest=1, longest=120)
+    together = model.predict(dna)
+    assert together[:20] == pytest.approx([model.predict([row])[0] for row in dna[:20]], abs=1e-5)
+    assert together == pytest.approx(model.predict(dna[::-1])[::-1], abs=1e-5)
+
+
+def test_prediction_cleans_as_training_did(model):
+    with pytest.warns(seqtune.DataWarning, match="U is read as T"):
+        predictions = model.predict(["ACGTTGCA", "acguugca", "A C G T T G C A"])
+    assert predictions == pytest.approx([predictions[0]] * 3, abs=1e-6)
+
+
+def test_a_long_sequence_is_the_mean_of_its_windows(model):
+    [long] = sequences(1, shortest=900, longest=900)
+    with pytest.warns(seqtune.DataWarning, match="2 windows"):
+        [pooled] = model.predict([long])
+    assert pooled == pytest.approx(model.predict([long[:510], long[-510:]]).mean(), abs=1e-5)
+
+
+def test_an_empty_sequence_keeps_its_row(gc_run, model):
+    data = write_csv("new.csv", {"name": ["a", "b", "007"], "sequence": ["ACGT", "", "GGCC"]})
+    result = seqtune.predict(gc_run, data, out="p.csv", quiet=True)
+    rows = read_csv("p.csv")
+    assert [(row["name"], row["prediction"] == "") for row in rows] == [("a", False), ("b", True), ("007", False)]
+    assert "new.csv, line 3" in result["warnings"][0]["message"]
+    with pytest.warns(seqtune.DataWarning, match="no input"):
+        assert np.isnan(model.predict(["ACGT", None, ""])).tolist() == [False, True, True]
+
+
+def test_any_format_can_be_predicted(gc_run, model):
+    expected = model.predict(["ACGTAC", "GGGCCA"])
+    Path("a.fasta").write_text(">x first\nACG\nTAC\n>y\nGGGCCA\n")
+    Path("a.txt").write_text("ACGTAC\nGGGCCA\n")
+    for data in (
+        "a.fasta",
+        "a.txt",
+        pd.DataFrame({"n": [5, 3], "dna": ["ACGTAC", "GGGCCA"]}),
+        np.array(["ACGTAC", "GGGCCA"]),
+    ):
+        assert model.predict(data) == pytest.approx(expected)
+    assert [row["id"] for row in seqtune.predict(gc_run, "a.fasta", quiet=True)["predictions"]] == ["x", "y"]
+
+
+def test_no_input_column_or_file_is_overwritten(gc_run):
+    data = write_csv("new.csv", {"sequence": ["ACGT"], "prediction": ["mine"]})
+    result = seqtune.predict(gc_run, data, quiet=True)
+    assert result["predictions"][0]["input_prediction"] == "mine"
+    assert codes(result["warnings"]) == {"column-renamed": 1}
+    with pytest.raises(seqtune.UserError, match="the input file"):
+        seqtune.predict(gc_run, data, out="./new.csv")
+
+
+def test_a_moved_run_still_predicts(gc_run, model):
+    shutil.copytree(gc_run.path, "elsewhere")
+    assert seqtune.load("elsewhere").predict(["ACGT"]) == model.predict(["ACGT"])
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "head.safetensors", "seqtune.json", "tokenizer.json", "config.json"]
+)
+def test_a_damaged_model_file_is_an_error(gc_run, name):
+    shutil.copytree(gc_run.path, "damaged")
+    path = Path("damaged/model") / name
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(seqtune.UserError, match="damaged"):
+        seqtune.load("damaged")
+
+
+def test_evaluate_scores_the_predictions_and_skips_missing_labels(gc_run, model):
+    table = gc_table(50, seed=4)
+    expected = stats.pearsonr(model.predict(table["sequence"][1:]), table["y"][1:]).statistic
+    result = seqtune.evaluate(
+        gc_run, {"sequence": table["sequence"], "gc": [None, *table["y"][1:]]}, target="gc", quiet=True
+    )
+    assert (result["rows"], codes(result["warnings"])) == (49, {"missing-target": 1})
+    assert result["metrics"]["pearson"] == pytest.approx(expected)
+
+
+def test_a_class_that_training_never_saw_counts_as_wrong():
+    table = {"sequence": ["AAAAAAAA", "CCCCCCCC"] * 4, "y": ["a", "c"] * 4}
+    run = seqtune.train(table, target="y", split="none", steps=20, quiet=True)
+    result = seqtune.evaluate(run, {"sequence": ["AAAAAAAA", "CCCCCCCC"], "y": ["a", "new"]}, quiet=True)
+    assert (result["metrics"]["accuracy"], codes(result["warnings"])) == (0.5, {"unseen-class": 1})
+
+
+def test_the_wrong_kind_of_sequence_is_refused(model, models):
+    with pytest.raises(seqtune.UserError, match="not a DNA letter"):
+        model.predict(["MKTAYIAKQL"])
+    with pytest.raises(seqtune.UserError, match="looks like DNA"):
+        seqtune.load(models["esm"]).embed(sequences(5))
+    with pytest.raises(seqtune.UserError, match="list of one"):
+        model.predict("ACGT" * 200)
+    with pytest.raises(seqtune.UserError, match="nothing to predict"):
+        seqtune.load(models["esm"]).predict(["MKT"])
+
+
+@pytest.mark.parametrize("family", ["esm", "protbert"])
+def test_embeddings_match_transformers(models, family):
+    proteins = sequences(6, RESIDUES, 2, 60)
+    tokenizer, theirs = (
+        auto.from_pretrained(models[family]) for auto in (transformers.AutoTokenizer, transformers.AutoModel)
+    )
+    with torch.no_grad():
+        states = [theirs(**tokenizer(" ".join(row), return_tensors="pt")).last_hidden_state[0] for row in proteins]
+    model = seqtune.load(models[family], device="cpu")
+    np.testing.assert_allclose(model.embed(proteins), [each[1:-1].mean(0).numpy() for each in states], atol=1e-5)
+    np.testing.assert_allclose(model.embed(proteins, pool="first"), [each[0].numpy() for each in states], atol=1e-5)
