@@ -136,6 +136,11 @@ def test_a_stray_value_among_numbers_is_named_and_makes_no_classes(cell, others)
         labelled(*others, cell)
 
 
+def test_classes_that_look_alike_are_reported():
+    assert labelled("caf\u00e9", "cafe\u0301", "tea").label_map.names == ["caf\u00e9", "tea"]
+    assert counts(labelled("tea", "Tea", "tea.", "milk").notices) == {"similar-classes": 3}
+
+
 def test_the_task_flag_overrules_the_guess():
     assert labelled(1, 2, "X", task="classification").label_map.names == ["1", "2", "X"]
     assert labelled(1, 2, 3, task="regression").label_map.mean == [2]

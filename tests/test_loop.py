@@ -15,7 +15,7 @@ from seqtune.model import network
 from seqtune.model.batch import PackedBatch
 from seqtune.recipe import TrainingSettings
 from seqtune.training.loop import accumulate_gradients, training_steps
-from seqtune.training.optim import learning_rate
+from seqtune.training.optim import rate_factor
 
 DNA = sequences(12, shortest=10, longest=100)
 TARGETS = {
@@ -105,7 +105,7 @@ def test_schedule_matches_transformers(kind):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
     schedule = transformers.get_scheduler(kind.replace("constant", "constant_with_warmup"), optimizer, 5, 50)
     for step in range(1, 51):
-        ours = learning_rate(TrainingSettings(lr=0.1, schedule=kind, warmup_ratio=0.1), step, 50)
+        ours = 0.1 * rate_factor(TrainingSettings(schedule=kind, warmup_ratio=0.1), step, 50)
         assert ours == pytest.approx(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()

@@ -14,6 +14,7 @@ _PRETRAINED = {"protein": "facebook/esm2_t6_8M_UR50D", "text": "sentence-transfo
 # width, layers, heads
 _SCRATCH_SIZES = {"tiny": (64, 2, 4), "small": (256, 4, 8), "base": (768, 12, 12)}
 _SCRATCH_POSITIONS = 512
+_MOST_USUAL_STEPS = 30_000
 
 
 def choose_model(alphabet: str, training_letters: int) -> str:
@@ -47,7 +48,7 @@ def scratch_config(recipe: Recipe, vocabulary_size: int, lengths: np.ndarray) ->
 
 def _stride(median_length: float) -> int:
     """Pool letters into blocks as sequences grow: attention gets cheaper, and a motif may shift a little."""
-    return 1 if median_length < 32 else 2 if median_length < 64 else 4 if median_length < 1024 else 8
+    return 1 if median_length < 24 else 2 if median_length < 256 else 4 if median_length < 1024 else 8
 
 
 def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
@@ -57,11 +58,13 @@ def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
     batch_size = given.batch_size or _batch_size(rows, scratch)
     steps_per_epoch = math.ceil(rows / batch_size)
     epochs = None if given.steps else given.epochs or _epochs(steps_per_epoch, scratch)
+    rate = given.lr or _rate(width, scratch)
     chosen = {
         "training.batch_size": batch_size,
         "training.epochs": epochs,
-        "training.lr": given.lr or _rate(width, scratch),
-        "training.weight_decay": (0.05 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
+        "training.lr": rate,
+        "training.head_lr": given.head_lr or rate,
+        "training.weight_decay": (0.3 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
     }
     return recipe.replace(chosen)
 
@@ -89,9 +92,10 @@ def _batch_size(rows: int, scratch: bool) -> int:
 
 def _epochs(steps_per_epoch: int, scratch: bool) -> int:
     """Small data sets get more passes, and large ones fewer."""
-    if scratch:
-        return int(np.clip(round(1500 / steps_per_epoch), 8, 40))
-    return int(np.clip(round(800 / steps_per_epoch), 3, 10))
+    fewest_steps, usual, most = (1500, 10, 40) if scratch else (500, 4, 10)
+    if usual * steps_per_epoch > _MOST_USUAL_STEPS:
+        return max(2, round(_MOST_USUAL_STEPS / steps_per_epoch))
+    return int(np.clip(round(fewest_steps / steps_per_epoch), usual, most))
 
 
 def _rate(width: int, scratch: bool) -> float:

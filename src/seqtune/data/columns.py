@@ -15,8 +15,9 @@ def guess_input(table: Table, taken: Collection[str]) -> str:
     """The one column that can be the input, leaving aside those named in `taken`."""
     if table.is_fasta:
         return "sequence"
-    free = {name: alphabets.sample(table.text(name)) for name in table.names if name not in taken}
-    filled = {name: cells for name, cells in free.items() if _share(cells, _NUMBER) < 0.5 and cells}
+    free = {name: table.text(name) for name in table.names if name not in taken and table.names.count(name) == 1}
+    sampled = {name: alphabets.sample(cells) for name, cells in free.items() if cells.count("") <= len(cells) / 2}
+    filled = {name: cells for name, cells in sampled.items() if _share(cells, _NUMBER) < 0.5}
     # Categories repeat, unless they are all there is.
     varied = {name: cells for name, cells in filled.items() if len(set(cells)) > min(20, len(cells) / 4)} or filled
     sequences = [name for name, cells in varied.items() if _is_sequence(name, cells)]

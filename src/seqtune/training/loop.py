@@ -17,7 +17,7 @@ from seqtune.recipe import TrainingSettings
 from seqtune.runtime.device import Runtime
 from seqtune.runtime.random import seeded
 from seqtune.tasks import Task
-from seqtune.training.optim import learning_rate, make_optimizer
+from seqtune.training.optim import make_optimizer, rate_factor
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Job:
 class StepRecord:
     step: int
     loss: float
-    lr: float
+    lr: float  # the backbone's
     grad_norm: float  # before clipping
     tokens: int
     seconds: float
@@ -56,7 +56,9 @@ def training_steps(job: Job) -> Iterator[StepRecord]:
     scaler = torch.amp.GradScaler(job.runtime.device.type, init_scale=2.0**10, enabled=job.runtime.precision == "fp16")
     for step in range(1, job.steps + 1):
         started = time.perf_counter()
-        rows, rate = job.plan.rows_at(step), learning_rate(job.settings, step, job.steps)
+        rows, factor = job.plan.rows_at(step), rate_factor(job.settings, step, job.steps)
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
         loss = accumulate_gradients(job, step, rows, scaler)
         scaler.unscale_(optimizer)
         norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
@@ -64,12 +66,11 @@ def training_steps(job: Job) -> Iterator[StepRecord]:
         if math.isfinite(loss) and math.isfinite(grad_norm):
             if job.settings.clip_norm and grad_norm > job.settings.clip_norm:
                 torch.nn.utils.clip_grads_with_norm_(parameters, job.settings.clip_norm, norm)
-            for group in optimizer.param_groups:
-                group["lr"] = rate
             optimizer.step()
         scaler.update()
         optimizer.zero_grad()
-        yield StepRecord(step, loss, rate, grad_norm, int(job.encoded.sizes[rows].sum()), time.perf_counter() - started)
+        rate, tokens = optimizer.param_groups[0]["lr"], int(job.encoded.sizes[rows].sum())
+        yield StepRecord(step, loss, rate, grad_norm, tokens, time.perf_counter() - started)
 
 
 def accumulate_gradients(job: Job, step: int, rows: np.ndarray, scaler: torch.amp.GradScaler) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
+from seqtune.model.network import Network
 from seqtune.recipe import TrainingSettings
 
 _DECAYS: dict[str, Callable[[float], float]] = {
@@ -16,21 +16,21 @@ _DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
-def make_optimizer(network: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
-    """AdamW. Biases and norms do not decay."""
-    assert settings.lr is not None
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
+    """AdamW, with one peak rate for the backbone and one for the head. Biases and norms do not decay."""
     groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays],
+            "peak_lr": peak,
+            "weight_decay": settings.weight_decay if decays else 0.0,
+        }
+        for module, peak in ((network.backbone, settings.lr), (network.head, settings.head_lr))
+        for decays in (True, False)
     ]
-    return torch.optim.AdamW(groups, lr=settings.lr, fused=True)
+    return torch.optim.AdamW(groups, fused=True)
 
 
-def learning_rate(settings: TrainingSettings, step: int, total: int) -> float:
-    """The rate of a step, counted from 1. As in Transformers, a warm-up starts from a rate of 0."""
-    assert settings.lr is not None
+def rate_factor(settings: TrainingSettings, step: int, total: int) -> float:
+    """The share of the peak rate at a step, counted from 1. As in Transformers, a warm-up starts from 0."""
     done, warmup = step - 1, min(math.ceil(settings.warmup_ratio * total), total - 1)
-    if done < warmup:
-        return settings.lr * done / warmup
-    return settings.lr * _DECAYS[settings.schedule]((done - warmup) / (total - warmup))
+    return done / warmup if done < warmup else _DECAYS[settings.schedule]((done - warmup) / (total - warmup))

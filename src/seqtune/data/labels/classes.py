@@ -1,5 +1,6 @@
 """Classification targets: one column of class names."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,9 +75,9 @@ class Classes(Labels):
                 f'"NA" is read as a class, in {plural(counts["NA"], "row")}. If it means missing, empty those cells.'
             )
             notices.append(Notice("na-class", counts["NA"], message))
-        folded = Counter(name.casefold() for name in self.names)
-        if alike := [name for name in self.names if folded[name.casefold()] > 1]:
-            message = f"The classes {listing(alike)} differ only in letter case, and are kept apart."
+        folded = Counter(_folded(name) for name in self.names)
+        if alike := [name for name in self.names if folded[_folded(name)] > 1]:
+            message = f"The classes {listing(alike)} differ only in case, spacing or a final stop, and are kept apart."
             notices.append(Notice("similar-classes", len(alike), message))
         return notices
 
@@ -106,8 +107,12 @@ def _identity(name: str) -> tuple[int, float, str]:
     """Sorts numbers by value, before words. "1" and "1.0" are one class, but "1.1" and "1.10" may be two."""
     value = cells.number(name)
     if value is None:
-        return (1, 0.0, name)
+        return (1, 0.0, unicodedata.normalize("NFC", name))
     return (0, value, "" if value.is_integer() and abs(value) < 2**53 else name)
+
+
+def _folded(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def _natural(name: str) -> Any:
