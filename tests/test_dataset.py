@@ -80,6 +80,25 @@ def test_input_is_found_among_ids_categories_and_numbers():
     )
 
 
+def test_names_are_not_taken_for_proteins_nor_notes_for_short_peptides():
+    authors = [
+        f"{a} {b}"
+        for a in ("Michael", "Alice", "Henry", "Grace", "Emily")
+        for b in ("Smith", "Miller", "Davis", "Clark", "Lewis")
+    ]
+    y, peptides = gc_table(25)["y"], sequences(25, RESIDUES, 5, 5)
+    assert dataset_of({"note": sentences(25), "author": authors, "y": y}, target="y").recipe.data.inputs == ("note",)
+    with pytest.raises(UserError, match="several columns"):
+        dataset_of({"cdr": peptides, "source": sentences(25), "y": y}, target="y")
+    table = {"cdr": peptides, "antigen": sequences(25, RESIDUES), "y": y}
+    assert dataset_of(table, target="y", split="group:antigen").recipe.data.inputs == ("cdr",)
+
+
+def test_a_placeholder_in_most_rows_does_not_turn_numbers_into_classes():
+    with pytest.raises(UserError, match='line 2: column "y" holds "ND"'):
+        labelled("ND", "ND", "ND", "ND", 0.1, 0.2, 0.3)
+
+
 def test_two_possible_inputs_are_not_guessed_between():
     with pytest.raises(UserError, match=r'could be the input: "other", "sequence"'):
         dataset_of({"other": sequences(200, seed=1)} | gc_table(), target="y")

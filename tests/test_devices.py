@@ -6,10 +6,11 @@ import torch
 from helpers import RESIDUES, gc_table, job_of, sentences, sequences
 
 from seqtune import UserError
+from seqtune.model import network
 from seqtune.model.batch import PackedBatch
 from seqtune.recipe import RuntimeSettings
 from seqtune.runtime import device
-from seqtune.training.loop import training_steps
+from seqtune.training.loop import accumulate_gradients, training_steps
 
 GPUS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
@@ -77,3 +78,16 @@ def test_the_path_for_other_devices_leaves_no_tensor_on_the_cpu(models, family):
     states.sum().backward()
     assert states.shape == (len(batch.tokens), job.network.backbone.width)
     assert all(parameter.grad.is_meta for parameter in job.network.backbone.parameters())
+
+
+@pytest.mark.parametrize("name", ["cpu", *GPUS])
+def test_recomputing_a_long_row_replays_its_dropout(models, monkeypatch, name):
+    def gradient():
+        job = job_on(models, "scratch", device=name, max_length=20)
+        accumulate_gradients(job, 1, np.arange(4), torch.amp.GradScaler(enabled=False))
+        return job.network.backbone.words.weight.grad
+
+    monkeypatch.setattr(network, "_MOST_WINDOW_TOKENS", 160)
+    recomputed = gradient()
+    monkeypatch.setattr(network, "checkpoint", lambda function, tokens, **options: function(tokens))
+    torch.testing.assert_close(recomputed, gradient())

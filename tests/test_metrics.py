@@ -62,6 +62,11 @@ def test_multilabel(rng):
     )
 
 
+def test_a_label_with_no_positives_does_not_lower_a_perfect_score():
+    truth = np.array([[1.0, 0], [0, 0]])
+    assert set(metrics.by_column(metrics.binary, None, truth, truth).values()) == {1}
+
+
 def test_missing_targets_are_left_out_column_by_column():
     truth = np.array([[1, np.nan], [2, 10], [np.nan, 20]])
     scores = metrics.by_column(metrics.regression, ["a", "b"], truth, np.array([[2.0, 999], [3, 13], [999, 23]]))

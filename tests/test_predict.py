@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from helpers import RESIDUES, codes, gc_table, read_csv, sequences, write_csv
+from helpers import RESIDUES, codes, gc_table, read_csv, sentences, sequences, write_csv
 from scipy import stats
 
 import seqtune
@@ -33,10 +33,10 @@ def test_prediction_cleans_as_training_did(model):
 
 
 def test_a_long_sequence_is_the_mean_of_its_windows(model):
-    [long] = sequences(1, shortest=900, longest=900)
+    [long] = sequences(1, shortest=1800, longest=1800)
     with pytest.warns(seqtune.DataWarning, match="2 windows"):
         [pooled] = model.predict([long])
-    assert pooled == pytest.approx(model.predict([long[:510], long[-510:]]).mean(), abs=1e-5)
+    assert pooled == pytest.approx(model.predict([long[:1022], long[-1022:]]).mean(), abs=1e-5)
 
 
 def test_an_empty_sequence_keeps_its_row(gc_run, model):
@@ -56,7 +56,7 @@ def test_any_format_can_be_predicted(gc_run, model):
     for data in (
         "a.fasta",
         "a.txt",
-        pd.DataFrame({"n": [5, 3], "dna": ["ACGTAC", "GGGCCA"]}),
+        pd.DataFrame({"n": [5, 3], "sequence": ["ACGTAC", "GGGCCA"]}),
         np.array(["ACGTAC", "GGGCCA"]),
     ):
         assert model.predict(data) == pytest.approx(expected)
@@ -127,3 +127,50 @@ def test_embeddings_match_transformers(models, family):
     model = seqtune.load(models[family], device="cpu")
     np.testing.assert_allclose(model.embed(proteins), [each[1:-1].mean(0).numpy() for each in states], atol=1e-5)
     np.testing.assert_allclose(model.embed(proteins, pool="first"), [each[0].numpy() for each in states], atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def pair_run(tmp_path_factory):
+    table = {"1": sentences(8), "2": sentences(8, seed=1), "y": np.arange(8) / 3}
+    flags = {"input": [2, 1], "model": "scratch:tiny", "steps": 5, "quiet": True}
+    return seqtune.train(table, target="y", out=tmp_path_factory.mktemp("pairs") / "run", **flags)
+
+
+def test_another_column_is_never_used_as_input_in_silence(gc_run, pair_run):
+    with pytest.raises(seqtune.UserError, match="reads 2 inputs"):
+        seqtune.evaluate(pair_run, {"text": sentences(4), "y": [1, 2, 3, 4]})
+    with pytest.raises(seqtune.UserError, match="reads 2 inputs"):
+        seqtune.predict(pair_run, {"id": ["a", "b"], "text": sentences(2)})
+    result = seqtune.predict(gc_run, {"id": ["a", "b"], "dna": sequences(2)}, quiet=True)
+    assert codes(result["warnings"]) == {"input-guessed": 1}
+
+
+def test_a_list_of_pairs_is_in_the_order_of_the_inputs(pair_run):
+    model = pair_run.load()
+    assert model.predict([("a cat", "the dog")]) == model.predict({"p": ["a cat"], "q": ["the dog"]}, input=["p", "q"])
+
+
+def test_a_row_of_empty_cells_keeps_its_place(gc_run):
+    Path("a.csv").write_text("name,sequence\na,ACGT\n,\n\nc,GGCC\n,\n")
+    assert [row["name"] for row in seqtune.predict(gc_run, "a.csv", quiet=True)["predictions"]] == ["a", "", "c"]
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "model/config.json", "predictions/test.csv"])
+def test_predictions_cannot_replace_a_runs_own_files(gc_run, name):
+    with pytest.raises(seqtune.UserError, match="part of a run"):
+        seqtune.predict(gc_run, ["ACGT"], out=gc_run.path / name)
+
+
+def test_booleans_are_the_same_classes_from_a_file_and_a_dataframe():
+    table = pd.DataFrame({"sequence": ["AAAAAAAA", "CCCCCCCC"] * 4, "y": [True, False] * 4})
+    table.to_csv("a.csv", index=False)
+    run = seqtune.train("a.csv", target="y", split="none", steps=20, quiet=True)
+    assert seqtune.evaluate(run, table, quiet=True)["metrics"]["accuracy"] == 1
+    assert run.load().predict(table).tolist() == table.y.tolist()
+    assert seqtune.predict(run, table, quiet=True)["predictions"][0]["prediction"] == "True"
+
+
+@pytest.mark.parametrize("data", [{"sequence": "ACGTAC"}, {"sequence": 1}, [], 7, ["ACGT", ("A", "C")]])
+def test_data_of_the_wrong_shape_is_refused(model, data):
+    with pytest.raises(seqtune.UserError):
+        model.predict(data)

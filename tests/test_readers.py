@@ -55,6 +55,11 @@ def test_every_format_gives_the_same_data(name):
         ("A man is here.,A man was there.,2.5\nA cat.,A dog.,1\n", False),
         ("ACGTACGT\nGGGTTTAA\n", False),
         ("SEQUENCE\nMKTAYIAK\nGGSGGS\n", True),
+        ("PEPTIDE\nMKTAYIAK\nGGSGGS\n", True),
+        ("MKTsAYIAK\nMKTAYIAKQ\nGGSLLKWE\n", False),
+        ("acgtrACGT\nACGTACGT\n", False),
+        ("ACGT1ACGT\nACGTACGT\n", False),
+        ("ACGTACGT,>100\nGGGTTTAA,5\n", False),
         ("nice,pos\nawful,neg\nfine,pos\n", False),
     ],
 )
@@ -76,6 +81,24 @@ def test_rows_keep_the_line_on_which_they_start():
 
 def test_a_blank_line_in_a_single_column_is_a_row():
     assert table_of("a.csv", 'sequence\nACGT\n\nGGCC\n""\n\n').text("1") == ["ACGT", "", "GGCC", ""]
+
+
+def test_commas_in_a_list_of_sentences_are_not_separators():
+    lines = ["Awful, the plot was very long", "Good, and it was short too"]
+    assert table_of("a.txt", "\n".join(lines)).columns == [lines]
+
+
+def test_json_nan_is_missing_and_no_peptide():
+    assert table_of("a.jsonl", '{"sequence": NaN}\n{"sequence": "NAN"}').text("sequence") == ["", "NAN"]
+
+
+def test_a_description_may_follow_a_number_in_a_fasta_header():
+    assert table_of("a.fa", ">a y=0.5 a kinase\nMK\n>b y=2\nMK").text("header:y") == ["0.5", "2"]
+
+
+def test_a_carriage_return_in_a_cell_is_written_in_quotes(tmp_path):
+    write_table({"text": ["a\rb"]}, tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_bytes() == b'text\n"a\rb"\n'
 
 
 def test_stray_quotes_in_tsv_swallow_no_rows():

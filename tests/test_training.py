@@ -183,6 +183,35 @@ def test_a_finished_run_is_never_overwritten():
     assert snapshot() == before
 
 
+def test_other_starting_weights_make_another_run(gc_run):
+    shutil.copytree(gc_run.path, "base")
+    run = train(gc_table(40), model="base", steps=3, out="run")
+    shutil.copy(run.path / "model" / "model.safetensors", "base/model")
+    with pytest.raises(seqtune.UserError, match="starting weights have changed"):
+        train(gc_table(40), model="base", steps=3, out="run")
+
+
+@pytest.mark.parametrize("family", ["Electra", "ModernBert", "RobertaPreLayerNorm", "Luke", "MPNet", "FNet"])
+def test_other_encoders_take_long_rows_and_ignore_their_neighbours(models, family):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=30, entity_vocab_size=4, max_position_embeddings=24, pad_token_id=0, **shape
+    )
+    transformers.AutoModel.from_config(config).save_pretrained("other")
+    transformers.AutoTokenizer.from_pretrained(models["bert"]).save_pretrained("other")
+    run = train({"text": sentences(8, 5, 60), "y": list("abababab")}, model="other", steps=2, split="none")
+    assert "windowed" in codes(run.warnings)
+    model = run.load()
+    assert model.predict_proba(["a cat"])[0] == pytest.approx(model.predict_proba(["a cat", "a dog " * 8])[0], abs=1e-5)
+
+
+def test_a_tokenizer_too_large_for_its_model_is_refused(models):
+    shutil.copytree(models["bert"], "mixed")
+    Path("mixed/vocab.txt").write_text(Path("mixed/vocab.txt").read_text() + "zebra\n")
+    with pytest.raises(seqtune.UserError, match="the model has only"):
+        train({"text": ["a zebra", "a cat"], "y": [0, 1]}, model="mixed")
+
+
 def test_without_out_another_run_gets_another_folder():
     data = write_csv("my data.csv", gc_table(40))
     paths = [str(train(data, steps=steps).path) for steps in (1, 2, 1)]

@@ -70,6 +70,7 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
     max_length = _max_length(recipe, files)
     encoded = encode_rows(tokenizer, dataset.inputs, alphabet, max_length, recipe.data.long)
     _refuse_mostly_unknown(encoded, tokenizer, name)
+    refuse_foreign_tokens(encoded, files)
     notices += unknown_tokens(encoded, tokenizer, alphabet)
     notices += encoded.notices(np.flatnonzero(dataset.split != UNLABELLED))
     if recipe.model.stride not in (None, files.config.get("stem_stride")):
@@ -143,6 +144,14 @@ def unknown_tokens(encoded: EncodedRows, tokenizer: Tokenizer, alphabet: str) ->
     return [Notice("unknown-tokens", unknown, message)]
 
 
+def refuse_foreign_tokens(encoded: EncodedRows, files: ModelFiles) -> None:
+    used = [*(tokens.ids for tokens in encoded.inputs), *encoded.template.specials]
+    highest, size = max(int(ids.max(initial=0)) for ids in used), files.config.get("vocab_size")
+    if size and highest >= size:
+        problem = f"the tokenizer gives token {highest:,}, but the model has only {size:,}."
+        raise UserError(problem, "Use the tokenizer files that belong to these weights.", files.name)
+
+
 def _refuse_mostly_unknown(encoded: EncodedRows, tokenizer: Tokenizer, model: str) -> None:
     unknown, total = _count_unknown(encoded, tokenizer), int(encoded.full.sum())
     if unknown > total / 2:
@@ -162,7 +171,7 @@ def _max_length(recipe: Recipe, files: ModelFiles) -> int:
     asked, limit = recipe.data.max_length, files.length_limit
     if asked and asked > limit:
         raise UserError(
-            f"--max-length is {asked:,}, but {quote(files.name, 200)} takes at most {limit:,} tokens.",
-            "Lower it or leave it out. Longer sequences are then read in windows.",
+            f"data.max_length (--max-length) is {asked:,}, but the model takes at most {limit:,} tokens.",
+            "Lower it. Longer sequences are then read in windows.",
         )
     return asked or limit

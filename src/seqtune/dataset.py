@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,7 +81,7 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     labels = label_map.encode(targets, notices)
 
     ids = row_ids(rows, data.id, notices)
-    notices += missing_labels(labels) + splits.audit(copies[labelled], split[labelled], labels[labelled])
+    notices += missing_labels(labels, rows.where) + splits.audit(copies[labelled], split[labelled], labels[labelled])
     notices += _split_advice(data, parts, split)
     data = data.model_copy(update={"alphabet": cleaner.alphabet})
     recipe = recipe.model_copy(update={"task": task, "data": data})
@@ -107,13 +107,13 @@ def refuse_empty(inputs: Sequence[list[str]], names: Sequence[str], rows: Rows) 
             raise UserError(problem, "Fill in the sequence, or remove the row.", rows.where(column.index("")))
 
 
-def missing_labels(labels: np.ndarray) -> list[Notice]:
+def missing_labels(labels: np.ndarray, where: Callable[[int], str]) -> list[Notice]:
     missing = np.isnan(labels)
     affected, unused = missing.any(axis=1), int(missing.all(axis=1).sum())
     count = int(affected.sum())
     if not count:
         return []
-    message = f"A label is missing in {plural(count, 'row')}; the first is row {affected.argmax() + 1:,}. "
+    message = f"A label is missing in {plural(count, 'row')}; the first is at {where(int(affected.argmax()))}. "
     message += "They are" if unused == count else f"Rows use the labels that they have; {unused:,} have none and are"
     return [Notice("missing-target", count, f"{message} left out of training and scores.")]
 
@@ -152,7 +152,7 @@ def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     how, _, by = data.split.partition(":")
     by = by and table.find(by)
     taken = [*targets, id_column or "", by if how == "column" else ""]
-    inputs = tuple(map(table.find, data.inputs)) or (guess_input(table, taken),)
+    inputs = tuple(map(table.find, data.inputs)) or (guess_input(table, taken, unlikely=by),)
     if table.is_fasta and inputs != ("sequence",):
         raise UserError("a FASTA file's only input is its sequence.", "Leave out --input.", table.source)
     if twice := [name for name in targets if (*inputs, *targets).count(name) > 1]:
@@ -209,6 +209,10 @@ def _split_advice(data: DataSettings, parts: Mapping[str, list[Table]], split: n
     if data.split != "none" and not (split == splits.VALID).any():
         message = "There are too few labelled rows or groups for validation, so the last weights are kept."
         notices.append(Notice("no-validation", 1, message))
+    if data.split.startswith("group:") and parts["valid"]:
+        notices.append(
+            Notice("no-effect", 1, f"With --valid no training row is held out, so {data.split} does nothing.")
+        )
     if data.split == "auto" and not parts["valid"] and not parts["test"]:
         table = parts["train"][0]
         for name in table.names:

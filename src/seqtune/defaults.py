@@ -55,7 +55,7 @@ def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
     """Fill in the training settings that the user left open, for `rows` training rows and a model this wide."""
     given = recipe.training
     scratch = str(recipe.model.name).startswith(SCRATCH)
-    batch_size = given.batch_size or _batch_size(rows, scratch)
+    batch_size = given.batch_size or _batch_size(rows, scratch, given.epochs)
     steps_per_epoch = math.ceil(rows / batch_size)
     epochs = None if given.steps else given.epochs or _epochs(steps_per_epoch, scratch)
     rate = given.lr or _rate(width, scratch)
@@ -63,7 +63,7 @@ def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
         "training.batch_size": batch_size,
         "training.epochs": epochs,
         "training.lr": rate,
-        "training.head_lr": given.head_lr or rate,
+        "training.head_lr_factor": given.head_lr_factor or (1 if scratch else _head_factor(rate)),
         "training.weight_decay": (0.3 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
     }
     return recipe.replace(chosen)
@@ -85,9 +85,10 @@ def validation_interval(recipe: Recipe, rows: int) -> int:
     return recipe.training.eval_every or interval
 
 
-def _batch_size(rows: int, scratch: bool) -> int:
-    """A power of two that gives an epoch about a hundred steps or more."""
-    return int(np.clip(2 ** math.floor(math.log2(max(1, rows / 64))), 8, 64 if scratch else 32))
+def _batch_size(rows: int, scratch: bool, epochs: float | None) -> int:
+    """The largest power of two that gives an epoch 64 steps, and a run of few epochs 128."""
+    largest = min(rows / 64, rows * epochs / 128) if epochs else rows / 64
+    return int(np.clip(2 ** math.floor(math.log2(max(1, largest))), 8, 64 if scratch else 32))
 
 
 def _epochs(steps_per_epoch: int, scratch: bool) -> int:
@@ -101,3 +102,8 @@ def _epochs(steps_per_epoch: int, scratch: bool) -> int:
 def _rate(width: int, scratch: bool) -> float:
     """Wider models want lower rates."""
     return float(f"{(0.128 / width if scratch else 3e-5 * (768 / width) ** 1.3):.1g}")
+
+
+def _head_factor(rate: float) -> float:
+    """A new head must learn faster than a pretrained backbone, or the backbone is bent to suit a random one."""
+    return float(np.clip(round(3e-3 / rate), 1, 30))

@@ -1,9 +1,11 @@
 """Find a model's files, on the Hugging Face Hub or in a folder, and read its config. No weights are loaded here."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,8 @@ TOKENIZER_FILES = (
 SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 PICKLED_WEIGHTS = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 
-# These families number their positions from the padding token's id plus one.
-_OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "esm", "mpnet", "longformer", "data2vec-text"}
+# These families number their positions from the padding token's id plus one. MPNet takes that id to be 1.
+_OFFSET_POSITIONS = re.compile(r"roberta|camembert|esm$|mpnet|longformer|data2vec-text|luke|^ibert|xmod|markuplm|lilt")
 _USUAL_LIMIT = 512
 
 
@@ -39,10 +41,16 @@ class ModelFiles:
     folder: Path | None = None
     on_hub: bool = False
 
-    @property
+    @cached_property
     def revision(self) -> str | None:
-        """The commit of a hub model, after which the cache names its folder."""
-        return self.folder.name if self.on_hub and self.folder else None
+        """Which weights these are: a hub model's commit, after which the cache names its folder, or else their hash."""
+        if self.folder is None or self.on_hub:
+            return self.folder.name if self.folder else None
+        digest = hashlib.sha256()
+        for path in self.weight_files():
+            with path.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()
 
     @property
     def has_own_code(self) -> bool:
@@ -60,8 +68,8 @@ class ModelFiles:
         if not positions:
             stated = self.tokenizer_config.get("model_max_length", _USUAL_LIMIT)
             return int(stated) if stated < 10**7 else _USUAL_LIMIT  # a huge number stands for "not stated"
-        if self.config["model_type"] in _OFFSET_POSITIONS:
-            return int(positions) - (1 if (pad := self.config.get("pad_token_id")) is None else int(pad)) - 1
+        if _OFFSET_POSITIONS.search(self.config["model_type"]):
+            return int(positions) - max(1, self.config.get("pad_token_id") or 0) - 1
         return int(positions)
 
     @property

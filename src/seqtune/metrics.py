@@ -40,6 +40,8 @@ def binary(truth: np.ndarray, probability: np.ndarray) -> Scores:
     """One label of a multilabel task. Its F1 is that of the positives, so the mean over labels is the macro F1."""
     agreement, f1 = _agreement(truth.astype(np.int64), (probability >= THRESHOLD).astype(np.int64))
     positives = None if np.isnan(f1[1]) else float(f1[1])
+    if np.ptp(truth) == 0:  # a zero here would drag down the mean over labels
+        agreement["mcc"] = None
     return {**agreement, "f1_macro": positives, **_ranking(truth == 1, probability)}
 
 

@@ -67,7 +67,7 @@ class TrainingSettings(Section):
     steps: Count | None = None
     batch_size: Count | None = None
     lr: Annotated[float, Field(gt=0)] | None = None
-    head_lr: Annotated[float, Field(gt=0)] | None = None
+    head_lr_factor: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup_ratio: Annotated[float, Field(ge=0, lt=1)] = 0.06

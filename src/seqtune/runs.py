@@ -23,6 +23,7 @@ from seqtune.recipe import Recipe, read_recipe
 FORMAT_VERSION = 1
 
 _LOCK = ".lock"
+_OWN = ("run.json", "recipe.yaml", "events.jsonl", "metrics.json", "split.tsv", "predictions", "model")
 # Where the data lies and what is logged do not make another run. The fingerprint covers what the data holds.
 _INCIDENTAL = (
     "data.train",
@@ -34,6 +35,15 @@ _INCIDENTAL = (
     "runtime.device",
     "runtime.threads",
 )
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What makes two runs the same run."""
+
+    recipe: Recipe
+    fingerprint: str
+    model_revision: str | None
 
 
 @dataclass(frozen=True)
@@ -53,15 +63,23 @@ class RunFolder:
         return (self.path / "run.json").is_file()
 
     @classmethod
-    def choose(cls, out: str | Path | None, name: str, recipe: Recipe, fingerprint: str) -> "RunFolder":
+    def choose(cls, out: str | Path | None, name: str, identity: Identity) -> "RunFolder":
         """`out`, or else the first of runs/NAME, runs/NAME-2, ... that is free or holds this very run."""
         if out is not None:
             return cls(Path(out).expanduser())
         name = re.sub(r"[^\w-]+", "_", name).strip("_") or "run"
         candidates = (cls(Path("runs") / (name if n == 1 else f"{name}-{n}")) for n in count(1))
-        return next(f for f in candidates if f._is_empty() or (f.started and not f._differences(recipe, fingerprint)))
+        return next(f for f in candidates if f._is_empty() or (f.started and not f._differences(identity)))
 
-    def refuse_other_content(self, recipe: Recipe, fingerprint: str) -> None:
+    @classmethod
+    def protect(cls, output: Path) -> None:
+        """Refuse to let a command's output replace a file of some run."""
+        path = output.resolve()
+        owned = any(cls(parent).started and path.relative_to(parent).parts[0] in _OWN for parent in path.parents)
+        if owned and path.exists():
+            raise UserError("this is part of a run, which is never overwritten.", "Change --out.", str(output))
+
+    def refuse_other_content(self, identity: Identity) -> None:
         """Only this same run, or one that never got as far as a model, may be in the folder."""
         if self._is_empty():
             return
@@ -69,7 +87,7 @@ class RunFolder:
             raise UserError(
                 "this exists and is not a seqtune run.", "Choose a new or empty folder with --out.", str(self.path)
             )
-        if (self.finished or self.model.exists()) and (differences := self._differences(recipe, fingerprint)):
+        if (self.finished or self.model.exists()) and (differences := self._differences(identity)):
             state = "a finished" if self.finished else "an unfinished"
             problem = f"this holds {state} run with other data or settings, which is never overwritten."
             raise UserError("\n  ".join([problem, *differences]), "Choose another folder with --out.", str(self.path))
@@ -92,15 +110,15 @@ class RunFolder:
         finally:
             lock.release()
 
-    def begin(self, recipe: Recipe, dataset: Dataset, model_revision: str | None) -> None:
+    def begin(self, identity: Identity, dataset: Dataset) -> None:
         origin = {
             "format_version": FORMAT_VERSION,
-            "fingerprint": dataset.fingerprint(),
-            "model_revision": model_revision,
+            "fingerprint": identity.fingerprint,
+            "model_revision": identity.model_revision,
             "versions": {package: version(package) for package in ("seqtune", "torch", "tokenizers", "numpy")},
         }
         self._write("run.json", _json(origin))
-        self._write("recipe.yaml", recipe.to_yaml())
+        self._write("recipe.yaml", identity.recipe.to_yaml())
         self._write("events.jsonl", "")
         names = ["" if part == UNLABELLED else splits.NAMES[part] for part in dataset.split.tolist()]
         write_table({"id": dataset.ids, "split": names, "cluster": dataset.groups.tolist()}, self.path / "split.tsv")
@@ -116,6 +134,8 @@ class RunFolder:
         shutil.rmtree(new, ignore_errors=True)
         new.mkdir()
         yield new
+        for path in new.iterdir():  # safetensors makes its files private, which would shut colleagues out
+            path.chmod(new.stat().st_mode & (0o777 if path.is_dir() else 0o666))
         if self.model.exists():
             shutil.rmtree(old, ignore_errors=True)
             self.model.rename(old)
@@ -138,15 +158,18 @@ class RunFolder:
     def _is_empty(self) -> bool:
         return not self.path.exists() or (self.path.is_dir() and all(p.name == _LOCK for p in self.path.iterdir()))
 
-    def _differences(self, recipe: Recipe, fingerprint: str) -> list[str]:
+    def _differences(self, identity: Identity) -> list[str]:
         if not (self.path / "recipe.yaml").is_file():
             return ["recipe.yaml is missing"]
-        then, now = self.recipe().flat(), recipe.flat()
+        then, now = self.recipe().flat(), identity.recipe.flat()
         found = [
             f"{key}: was {then[key]}, now {now[key]}" for key in now if then[key] != now[key] and key not in _INCIDENTAL
         ]
-        if read_json(self.path / "run.json").get("fingerprint") != fingerprint:
+        origin = read_json(self.path / "run.json")
+        if origin.get("fingerprint") != identity.fingerprint:
             found.append("the data or its split has changed")
+        if origin.get("model_revision") != identity.model_revision:
+            found.append("the starting weights have changed")
         return found
 
     def _write(self, name: str, text: str) -> None:

@@ -96,9 +96,11 @@ def predict(
     """
     from seqtune.data import writers
     from seqtune.data.sources import is_path
+    from seqtune.runs import RunFolder
 
     if out is not None:
         writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
+        RunFolder.protect(Path(out))
     predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
     notices: list[Notice] = []
     table = _table(predictor, data, header, input)
@@ -128,7 +130,7 @@ def evaluate(
     """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
     predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
     notices: list[Notice] = []
-    table = _table(predictor, data, header, [*_names(input), *_names(target)])
+    table = _table(predictor, data, header, [*_names(input), *_names(target)], every_row=False)
     scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
     predictor.console.notices(notices)
     return {
@@ -156,11 +158,15 @@ def _predictor(model: Location, device: str, precision: str, trust_remote_code: 
     return Predictor(os.fspath(model), settings, trust_remote_code, Console(quiet))
 
 
-def _table(predictor: Predictor, data: Any, header: bool | None, named: ColumnNames) -> Table:
+def _table(
+    predictor: Predictor, data: Any, header: bool | None, named: ColumnNames, *, every_row: bool = True
+) -> Table:
+    from seqtune.data.readers import Hints
     from seqtune.data.sources import new_data
 
     card = predictor.card
-    return new_data(data, header, [*_names(named), *(card.inputs + card.labels.targets if card else [])])
+    columns = [*_names(named), *(card.inputs + card.labels.targets if card else [])]
+    return new_data(data, Hints(header, columns, keep_empty_rows=every_row))
 
 
 def _names(names: ColumnNames) -> list[str]:

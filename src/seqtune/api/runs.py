@@ -58,7 +58,7 @@ def train(
     started = time.perf_counter()
     from seqtune import checks
     from seqtune.console import Console, run_summary
-    from seqtune.runs import RunFolder
+    from seqtune.runs import Identity, RunFolder
 
     def transformers_tokenizer(files: ModelFiles) -> Tokenizer:
         from seqtune.infer.saved import load_tokenizer
@@ -72,11 +72,11 @@ def train(
     console.plan(prepared)
     console.notices(prepared.notices)
 
-    identity = (prepared.recipe, dataset.fingerprint())
+    identity = Identity(prepared.recipe, dataset.fingerprint(), prepared.files.revision)
     folder = RunFolder.choose(
-        None if out is None else Path(out), Path(prepared.recipe.data.train[0]).name.split(".")[0], *identity
+        None if out is None else Path(out), Path(prepared.recipe.data.train[0]).name.split(".")[0], identity
     )
-    folder.refuse_other_content(*identity)
+    folder.refuse_other_content(identity)
     if folder.finished:
         console.say(f"{folder.path} holds this run, finished. Nothing is trained again.")
     else:
@@ -84,9 +84,9 @@ def train(
 
         training = Training(prepared, folder, console, trust_remote_code)
         with folder.locked():
-            folder.refuse_other_content(*identity)  # another process may have come and gone while the model loaded
+            folder.refuse_other_content(identity)  # another process may have come and gone while the model loaded
             if not folder.finished:
-                training.execute(started)
+                training.execute(identity, started)
     result = folder.result()
     console.say(run_summary(result, prepared.files.has_own_code))
     return Run(result)

@@ -16,7 +16,7 @@ RARE_RESIDUES = "BJOUXZ*-."
 NAMES = {"dna": "DNA", "rna": "RNA", "protein": "protein", "text": "text"}
 
 _SAMPLE_ROWS = 2000
-_WORDS = re.compile(r"[a-z]{2,}\W* +[a-z]+")
+_WORDS = re.compile(r"[a-z]{2,}\W* +[A-Za-z]+")
 _COMPLEMENT = str.maketrans("ACGTRYKMBDHV", "TGCAYRMKVHDB")
 
 
@@ -48,12 +48,15 @@ def detect(cells: Sequence[str]) -> Alphabet:
     def share(letters: str) -> float:
         return sum(counts[letter] for letter in letters) / total
 
+    few = total < 200  # letters, whose shares chance can skew
     bases = share(BASES + "UN-.")
-    if share(BASES + "U") > 0 and (bases >= 0.85 or (bases >= 0.6 and share(BASES + "U" + AMBIGUOUS_BASES) >= 0.99)):
+    if share(BASES + "U") > 0 and (
+        bases >= 0.85 or (bases >= (0.6 if few else 0.75) and share(BASES + "U" + AMBIGUOUS_BASES) >= 0.99)
+    ):
         return "rna" if counts["U"] > counts["T"] else "dna"
     wordy = sum(bool(_WORDS.search(cell)) for cell in cells) > len(cells) / 2
-    # B, J, O, U and Z are an eighth of English, and almost absent from proteins. A few rows may hold more by chance.
-    foreign = share("BJOUZ") > 0.04 and not (total < 200 and all(cell.isupper() for cell in cells))
+    # B, J, O, U and Z are an eighth of English, and almost absent from proteins.
+    foreign = share("BJOUZ") > 0.04 and not (few and all(cell.isupper() for cell in cells))
     return "protein" if share(RESIDUES + RARE_RESIDUES) >= 0.95 and not wordy and not foreign else "text"
 
 
@@ -86,7 +89,7 @@ class Cleaner:
             sequences, BASES + "U" + AMBIGUOUS_BASES if nucleic else RESIDUES + RARE_RESIDUES, where
         )
         sequences = [sequence.upper() for sequence in sequences]
-        return self._clean_nucleic(sequences) if nucleic else self._clean_protein(sequences)
+        return self._clean_nucleic(sequences) if nucleic else self._clean_protein(sequences, where)
 
     def _refuse_other_letters(self, sequences: list[str], letters: str, where: Callable[[int], str]) -> None:
         other = re.compile(f"[^{re.escape(letters + letters.lower())}]")
@@ -107,7 +110,7 @@ class Cleaner:
             sequences = [sequence.replace("U", "T") for sequence in sequences]
         return sequences, notices + _count_letters(sequences, AMBIGUOUS_BASES, "ambiguous bases or gaps")
 
-    def _clean_protein(self, sequences: list[str]) -> tuple[list[str], list[Notice]]:
+    def _clean_protein(self, sequences: list[str], where: Callable[[int], str]) -> tuple[list[str], list[Notice]]:
         notices = []
         if not self.keep_final_stop and (ended := sum(sequence.endswith("*") for sequence in sequences)):
             notices.append(Notice("final-stop", ended, f"The final * is left out of {plural(ended, 'sequence')}."))
@@ -115,7 +118,7 @@ class Cleaner:
         if stopped := [row for row, sequence in enumerate(sequences) if "*" in sequence]:
             message = (
                 f"A stop (*) is kept as one token in {plural(len(stopped), 'sequence')}; "
-                f"the first is in row {stopped[0] + 1:,}, {quote(sequences[stopped[0]])}."
+                f"the first is {quote(sequences[stopped[0]])}, at {where(stopped[0])}."
             )
             notices.append(Notice("inner-stop", len(stopped), message))
         return sequences, notices + _count_letters(sequences, RARE_RESIDUES.replace("*", ""), "rare residues or gaps")

@@ -6,24 +6,30 @@ from collections.abc import Collection, Sequence
 from seqtune.data import alphabets
 from seqtune.data.table import Table, matching_names
 from seqtune.errors import UserError, listing, plural
+from seqtune.notices import Notice
 
-_SEQUENCE_NAME = re.compile(r"(?i)seq|dna|rna|protein|peptide|text|sentence|smiles")
+_INPUT_NAME = re.compile(
+    r"(?i)(.*[_ ])?(seq|sequence|peptide|epitope|text|sentence|review|smiles)s?[_ ]?\d*|dna|rna|protein"
+)
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|(?i:nan?)")
 
 
-def guess_input(table: Table, taken: Collection[str]) -> str:
-    """The one column that can be the input, leaving aside those named in `taken`."""
+def guess_input(table: Table, taken: Collection[str], unlikely: str = "") -> str:
+    """The one column that can be the input. It is none of `taken`, and is `unlikely` only if nothing else is left."""
     if table.is_fasta:
         return "sequence"
     free = {name: table.text(name) for name in table.names if name not in taken and table.names.count(name) == 1}
     sampled = {name: alphabets.sample(cells) for name, cells in free.items() if cells.count("") <= len(cells) / 2}
-    filled = {name: cells for name, cells in sampled.items() if _share(cells, _NUMBER) < 0.5}
+    words = {name: cells for name, cells in sampled.items() if sum(map(_is_number, cells)) < len(cells) / 2}
+    words = {name: cells for name, cells in words.items() if name != unlikely} or words
     # Categories repeat, unless they are all there is.
-    varied = {name: cells for name, cells in filled.items() if len(set(cells)) > min(20, len(cells) / 4)} or filled
-    sequences = [name for name, cells in varied.items() if _is_sequence(name, cells)]
-    prose = [name for name, cells in varied.items() if sum(len(cell.split()) for cell in cells) >= 3 * len(cells)]
-    named = [name for name in varied if _SEQUENCE_NAME.search(name)]
-    fits = sequences or prose or named or list(varied)
+    varied = {
+        name: cells
+        for name, cells in words.items()
+        if len(set(cells)) > min(20, len(cells) / 4) or _INPUT_NAME.fullmatch(name)
+    } or words
+    certain = [name for name, cells in varied.items() if _is_sequence(name, cells)]
+    fits = certain or [name for name, cells in varied.items() if _may_be_input(name, cells)] or list(varied)
     if len(fits) == 1:
         return fits[0]
     if fits:
@@ -36,20 +42,25 @@ def guess_input(table: Table, taken: Collection[str]) -> str:
     raise UserError("no column looks like sequences or text.", fix, table.source)
 
 
-def input_columns(
-    table: Table, asked: Sequence[str], trained_on: Sequence[str], targets: Sequence[str]
-) -> tuple[list[str], list[list[str]]]:
-    """The names and cells of new data's inputs: as asked, as in training, or the only ones that fit."""
+def input_names(
+    table: Table, asked: Sequence[str], trained_on: Sequence[str], targets: Sequence[str], notices: list[Notice]
+) -> list[str]:
+    """The input columns of new data: as asked, as in training, or the only ones that fit."""
+    free = [name for name in table.names if not any(matching_names(target, [name]) for target in targets)]
+    same_layout = table.header is False or not all(name.isdecimal() for name in trained_on)
     if asked:
         names = list(asked)
     elif table.is_fasta:
         names = ["sequence"]
-    elif all(matching_names(name, table.names) for name in trained_on):
+    elif same_layout and all(matching_names(name, table.names) for name in trained_on):
         names = list(trained_on)
-    elif len(table.names) == len(trained_on):
-        names = table.names
+    elif len(table.names) == len(trained_on) and (not table.named or len(free) == 1):
+        names = free if table.named else table.names
     elif len(trained_on) == 1:
-        names = [guess_input(table, targets)]
+        names = [guess_input(table, set(table.names) - set(free))]
+        notices.append(
+            Notice("input-guessed", 1, f"The input is taken from {listing(names)}. To change it, add --input.")
+        )
     else:
         names = []
     if len(names) != len(trained_on):
@@ -58,15 +69,28 @@ def input_columns(
             f"Give --input once for each. The columns here are {listing(table.names, 50)}.",
             table.source,
         )
-    return names, [table.text(name) for name in names]
+    return names
 
 
 def _is_sequence(name: str, cells: list[str]) -> bool:
-    # Short upper-case words, such as gene symbols, also spell peptides.
-    alphabet = alphabets.detect(cells)
-    long_enough = sum(map(len, cells)) >= (7 if alphabet == "protein" else 4) * len(cells)
-    return alphabet != "text" and (long_enough or bool(_SEQUENCE_NAME.search(name)))
+    """Names and gene symbols also spell peptides, so a protein must be long and upper case, or be named as one."""
+    alphabet, letters = alphabets.detect(cells), "".join(cells)
+    if alphabet == "text":
+        return False
+    typical = (
+        len(letters) >= 7 * len(cells) and letters.isupper()
+        if alphabet == "protein"
+        else len(letters) >= 4 * len(cells)
+    )
+    return typical or len(letters) >= 30 * len(cells) or bool(_INPUT_NAME.fullmatch(name))
 
 
-def _share(cells: list[str], pattern: re.Pattern[str]) -> float:
-    return sum(bool(pattern.fullmatch(cell)) for cell in cells) / max(1, len(cells))
+def _may_be_input(name: str, cells: list[str]) -> bool:
+    prose = sum(len(cell.split()) for cell in cells) >= 3 * len(cells)
+    return (
+        prose or bool(_INPUT_NAME.fullmatch(name)) or (alphabets.detect(cells) != "text" and "".join(cells).isupper())
+    )
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))

@@ -1,7 +1,6 @@
 """Data as callers give it: one path, several, or a table in memory."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from seqtune.data.readers import Hints, read_table
@@ -23,12 +22,10 @@ def training_source(data: Any) -> tuple[list[str], Table | None]:
     if isinstance(data, list | tuple) and all(map(is_path, data)):
         return [os.fspath(path) for path in data], None
     table = from_memory(data)
-    if not len(table):
-        raise UserError("The data has no rows.", "Pass at least one.")
     return [table.source], table
 
 
-def new_data(data: Any, header: bool | None, columns: Sequence[str]) -> Table:
+def new_data(data: Any, hints: Hints) -> Table:
     """Rows for a trained model. Here a list of strings is a list of sequences."""
     if not is_path(data):
         return from_memory(data)
@@ -37,4 +34,4 @@ def new_data(data: Any, header: bool | None, columns: Sequence[str]) -> Table:
         raise UserError(
             "there is no such file.", "Check the path. In Python, pass one sequence as a list of one.", path[:200]
         )
-    return read_table(path, Hints(header, columns))
+    return read_table(path, hints)

@@ -10,6 +10,8 @@ from typing import Any
 from seqtune.errors import UserError, did_you_mean, listing, quote
 from seqtune.notices import Notice
 
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
 
 @dataclass
 class Table:
@@ -27,6 +29,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def named(self) -> bool:
+        """Whether the columns have names, and not just numbers."""
+        return self.names != [str(number) for number in range(1, len(self.names) + 1)]
 
     def where(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.lines[row]}"
@@ -72,7 +79,10 @@ class Table:
                 "Name a key that the headers have: header:KEY reads KEY=value.",
                 self.where(0),
             )
-        return [match[1].strip() if match else "" for match in found]
+        values = [match[1].strip() if match else "" for match in found]
+        # After a number, any words are the record's description.
+        starts = [value.partition(" ")[0] for value in values]
+        return starts if all(NUMBER.fullmatch(start) for start in starts if start) else values
 
 
 @dataclass

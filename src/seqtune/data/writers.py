@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -69,7 +70,7 @@ def write_stream(columns: Columns, stream: TextIO, suffix: str = ".csv") -> list
             return f"'{text}"
         return text
 
-    writer = csv.writer(stream, delimiter="\t" if suffix in (".tsv", ".tab") else ",", lineterminator="\n")
+    writer = csv.writer(_UnixLines(stream), delimiter="\t" if suffix in (".tsv", ".tab") else ",")
     writer.writerow(map(as_text, columns))
     writer.writerows(map(as_text, row) for row in zip(*columns.values(), strict=True))
     if not escaped:
@@ -79,6 +80,16 @@ def write_stream(columns: Columns, stream: TextIO, suffix: str = ".csv") -> list
         "JSON Lines output keeps such text as it is."
     )
     return [Notice("formula-escaped", escaped, message)]
+
+
+@dataclass(frozen=True)
+class _UnixLines:
+    """Told to end lines with \\n alone, the csv module would stop quoting a cell that holds \\r."""
+
+    stream: TextIO
+
+    def write(self, row: str) -> None:
+        self.stream.write(row.removesuffix("\r\n") + "\n")
 
 
 def as_records(columns: Columns) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from seqtune import checks
 from seqtune.console import Console
 from seqtune.data import alphabets
 from seqtune.data.alphabets import Cleaner
-from seqtune.data.columns import input_columns
+from seqtune.data.columns import input_names
 from seqtune.data.labels import Target
 from seqtune.data.table import Rows, Table
 from seqtune.data.windows import EncodedRows, encode_rows
@@ -69,7 +69,7 @@ class Predictor:
     def predict(self, table: Table, inputs: list[str], notices: list[Notice]) -> tuple[np.ndarray, np.ndarray]:
         """Outputs for the rows that have input, and which rows those are."""
         card = self.trained
-        cleaned = self._clean(table, input_columns(table, inputs, card.inputs, card.labels.targets)[1], notices)
+        cleaned = self._clean(table, input_names(table, inputs, card.inputs, card.labels.targets, notices), notices)
         filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
         if empty := int((~filled).sum()):
             first = table.where(int(filled.argmin()))
@@ -121,10 +121,10 @@ class Predictor:
             raise UserError(
                 f"no row has a label in {listing(names)}.", "For unlabelled data, use predict.", table.source
             )
-        notices += missing_labels(labels)
-        input_names, columns = input_columns(table, inputs, card.inputs, names)
+        notices += missing_labels(labels, table.where)
+        columns = input_names(table, inputs, card.inputs, [table.find(name) for name in names], notices)
         cleaned = self._clean(table, columns, notices)
-        refuse_empty(cleaned, input_names, Rows([table]))
+        refuse_empty(cleaned, columns, Rows([table]))
         return self.score(self._encode(cleaned, rows, notices), labels, rows)[1], len(rows)
 
     def score(self, encoded: EncodedRows, labels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Scores]:
@@ -138,9 +138,9 @@ class Predictor:
     def embed(self, table: Table, inputs: list[str], pooling: str, notices: list[Notice]) -> np.ndarray:
         if pooling not in ("mean", "first"):
             raise UserError(f"pool is {quote(pooling)}.", 'Use "mean" or "first".')
-        usual = self.card.inputs if self.card else ["1", "2"] if table.names == ["1", "2"] else ["sequence"]
-        names, columns = input_columns(table, inputs, ["sequence"] if len(table.names) == 1 else inputs or usual, [])
-        cleaned = self._clean(table, columns, notices)
+        usual = table.names[:2] if not table.named else self.card.inputs if self.card else ["sequence"]
+        names = input_names(table, inputs, inputs or usual, [], notices)
+        cleaned = self._clean(table, names, notices)
         refuse_empty(cleaned, names, Rows([table]))
         rows = np.arange(len(table))
         encoded = self._encode(cleaned, rows, notices)
@@ -152,9 +152,9 @@ class Predictor:
     def _cleaner(self) -> Cleaner:
         return self.card.cleaner if self.card else Cleaner(self.tokenizer.alphabet)
 
-    def _clean(self, table: Table, columns: list[list[str]], notices: list[Notice]) -> list[list[str]]:
+    def _clean(self, table: Table, names: list[str], notices: list[Notice]) -> list[list[str]]:
         notices += table.notices
-        cleaned = clean_inputs(self._cleaner, columns, Rows([table]), notices)
+        cleaned = clean_inputs(self._cleaner, [table.text(name) for name in names], Rows([table]), notices)
         if (
             self._cleaner.alphabet == "protein"
             and not self._cleaner.resembles_dna
@@ -169,6 +169,7 @@ class Predictor:
         max_length, long = (self.card.max_length, self.card.long) if self.card else (self.files.length_limit, "window")
         alphabet = self._cleaner.alphabet
         encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long)
+        checks.refuse_foreign_tokens(encoded, self.files)
         notices += checks.unknown_tokens(encoded, self.tokenizer, alphabet) + encoded.notices(rows)
         return encoded
 

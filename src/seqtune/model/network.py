@@ -36,10 +36,15 @@ def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_spec
         # Each part is run again for the backward pass, so memory does not grow with the length of the row.
         count, step = len(batch.lengths), max(1, _MOST_WINDOW_TOKENS // 4 // int(batch.lengths.max()))
         parts = (batch.sequences(start, min(start + step, count)) for start in range(0, count, step))
-        pooled = torch.cat(
-            [checkpoint(_pool_sequences, backbone, part, pooling, with_specials, use_reentrant=False) for part in parts]
-        )
+        pooled = torch.cat([_pool_and_forget(backbone, part, pooling, with_specials) for part in parts])
     return _means(pooled, batch.windows, batch)
+
+
+def _pool_and_forget(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:
+    # torch replays dropout only on the devices of the tensors that it is handed, and it cannot see into a batch.
+    return checkpoint(
+        lambda _: _pool_sequences(backbone, batch, pooling, with_specials), batch.tokens, use_reentrant=False
+    )
 
 
 def _pool_sequences(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:

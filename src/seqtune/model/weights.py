@@ -27,5 +27,3 @@ def read_weights(paths: Iterable[Path]) -> dict[str, Tensor]:
 def write_weights(weights: Mapping[str, Tensor], path: Path) -> None:
     tensors = {name: tensor.detach().to("cpu").contiguous() for name, tensor in weights.items()}
     save_file(tensors, path, metadata={"format": "pt"})
-    # safetensors makes its file private, which would shut colleagues out of a shared run folder.
-    path.chmod(path.parent.stat().st_mode & 0o666)

@@ -18,13 +18,14 @@ _DECAYS: dict[str, Callable[[float], float]] = {
 
 def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
     """AdamW, with one peak rate for the backbone and one for the head. Biases and norms do not decay."""
+    assert settings.lr and settings.head_lr_factor
     groups: list[dict[str, Any]] = [
         {
             "params": [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays],
             "peak_lr": peak,
             "weight_decay": settings.weight_decay if decays else 0.0,
         }
-        for module, peak in ((network.backbone, settings.lr), (network.head, settings.head_lr))
+        for module, peak in ((network.backbone, settings.lr), (network.head, settings.lr * settings.head_lr_factor))
         for decays in (True, False)
     ]
     return torch.optim.AdamW(groups, fused=True)

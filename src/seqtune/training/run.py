@@ -17,7 +17,7 @@ from seqtune.infer.forward import evaluate_rows
 from seqtune.infer.predictor import Predictor
 from seqtune.model.backbones import load_backbone, native_class
 from seqtune.notices import Notice, as_json
-from seqtune.runs import RunFolder
+from seqtune.runs import Identity, RunFolder
 from seqtune.runtime.device import choose_device, choose_runtime
 from seqtune.runtime.random import seeded
 from seqtune.tasks import make_task
@@ -58,13 +58,13 @@ class Training:
             message = f"{name} has no padding-free path, so it runs padded through Transformers, which is slower."
             self._notify(Notice("padded-fallback", 1, message))
 
-    def execute(self, started: float) -> None:
+    def execute(self, identity: Identity, started: float) -> None:
         """`started` is when the command began, by `time.perf_counter`."""
         job, dataset = self.job, self.prepared.dataset
         self.console.hardware(
             job.runtime.describe(), sum(p.numel() for p in job.network.parameters()), self.folder.path
         )
-        self.folder.begin(self.prepared.recipe, dataset, self.prepared.files.revision)
+        self.folder.begin(identity, dataset)
         self.folder.log("start", steps=job.steps, device=job.runtime.describe())
         with self.console.training(job.steps) as progress, job.runtime.limit_threads():
             self._train(progress)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqtune.data.labels.base import Target
+from seqtune.data.table import NUMBER
 from seqtune.errors import UserError, plural, quote
 from seqtune.notices import Notice
 
@@ -16,7 +17,6 @@ _MISSING = {"", "nan", "null", "n/a", "#n/a", "<na>"}
 # Among words these can be names, such as North America or no effect.
 _MISSING_AMONG_NUMBERS = _MISSING | {"na", "none"}
 _YES_NO = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER_LIKE = re.compile(
@@ -35,14 +35,15 @@ def is_missing_number(cell: str) -> bool:
 
 
 def number(cell: str) -> float | None:
-    return value if _NUMBER.fullmatch(cell) and math.isfinite(value := float(cell)) else None
+    return value if NUMBER.fullmatch(cell) and math.isfinite(value := float(cell)) else None
 
 
 def is_numeric(cells: Sequence[str]) -> bool:
     """Whether most of a column is meant as numbers, however they are written."""
-    counts = Counter(cells)
-    present = sum(count for cell, count in counts.items() if not is_missing_number(cell))
-    return sum(count for cell, count in counts.items() if _NUMBER_LIKE.fullmatch(cell)) > present / 2
+    counts = Counter(cell for cell in cells if not is_missing_number(cell))
+    numbers = [count for cell, count in counts.items() if _NUMBER_LIKE.fullmatch(cell)]
+    # Going by different values too, since a placeholder such as "ND" can fill most of the rows.
+    return sum(numbers) > counts.total() / 2 or len(numbers) > max(2, len(counts) / 2)
 
 
 def is_yes_no(cells: Sequence[str]) -> bool:
@@ -107,6 +108,9 @@ def _with_decimal_points(target: Target, notices: list[Notice]) -> list[str]:
     # Beside decimal points, or where each could be "1,234" for a thousand, the cells stay unread and are refused.
     if all(map(_MAYBE_THOUSANDS.fullmatch, commas)) or any("." in cell for cell in target.cells):
         return target.cells
-    message = f"Commas in {quote(target.name)} are read as decimal points, as in {quote(commas[0])}."
+    message = (
+        f"Commas in {quote(target.name)} are read as decimal points, as in {quote(commas[0])}. "
+        "If they separate labels, add --task multilabel."
+    )
     notices.append(Notice("decimal-comma", len(commas), message))
     return [cell.replace(",", ".") for cell in target.cells]

@@ -11,6 +11,7 @@ import numpy as np
 from seqtune import metrics
 from seqtune.data.labels import cells
 from seqtune.data.labels.base import Labels, Target, as_cells
+from seqtune.data.table import cell_text
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
 
@@ -76,23 +77,28 @@ class Classes(Labels):
             )
             notices.append(Notice("na-class", counts["NA"], message))
         folded = Counter(_folded(name) for name in self.names)
-        if alike := [name for name in self.names if folded[_folded(name)] > 1]:
-            message = f"The classes {listing(alike)} differ only in case, spacing or a final stop, and are kept apart."
+        if alike := [name for name in self.names if folded[_folded(name)] > 1 or _extends_another(name, self.names)]:
+            message = f"The classes {listing(alike)} look like spellings of others, and are kept apart."
             notices.append(Notice("similar-classes", len(alike), message))
         return notices
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return np.array([_natural(name) for name in self.names] if self._typed else self.names)[outputs.argmax(axis=1)]
+        return np.array(self._values)[outputs.argmax(axis=1)]
 
     @property
-    def _typed(self) -> bool:
-        """Whether the names all stand for numbers, or all for booleans."""
-        kinds = {type(_natural(name)) for name in self.names}
-        return kinds <= {int, float} or kinds == {bool}
+    def _values(self) -> list[Any]:
+        """The names as numbers or as booleans, if they all are."""
+        values = [_natural(name) for name in self.names]
+        kinds = set(map(type, values))
+        return values if kinds <= {int, float} or kinds == {bool} else self.names
 
     def columns(self, outputs: np.ndarray) -> dict[str, list[Any]]:
         chances = {f"p_{name}": as_cells(values) for name, values in zip(self.names, outputs.T, strict=True)}
-        return {"prediction": self.decode(outputs).tolist(), **chances}
+        # A table shows each label as the user spelt it.
+        shown = [
+            value if cell_text(value) == name else name for value, name in zip(self._values, self.names, strict=True)
+        ]
+        return {"prediction": [shown[place] for place in outputs.argmax(axis=1)], **chances}
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, float | None]:
         return metrics.classification(labels[:, 0].astype(np.int64), outputs)
@@ -107,18 +113,27 @@ def _identity(name: str) -> tuple[int, float, str]:
     """Sorts numbers by value, before words. "1" and "1.0" are one class, but "1.1" and "1.10" may be two."""
     value = cells.number(name)
     if value is None:
-        return (1, 0.0, unicodedata.normalize("NFC", name))
+        return (1, 0.0, name.lower() if _is_boolean(name) else unicodedata.normalize("NFC", name))
     return (0, value, "" if value.is_integer() and abs(value) < 2**53 else name)
+
+
+def _is_boolean(name: str) -> bool:
+    return name.lower() in ("true", "false")
 
 
 def _folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
+def _extends_another(name: str, names: list[str]) -> bool:
+    """As when a FASTA header's description follows its label."""
+    return " " in name and name.partition(" ")[0] in names
+
+
 def _natural(name: str) -> Any:
     """The Python value that prints as this name, so that 1 comes back as 1 and "007" as "007"."""
-    if name in ("true", "false"):
-        return name == "true"
+    if _is_boolean(name):
+        return name.lower() == "true"
     value = cells.number(name)
     if value is not None and name == str(int(value)):
         return int(value)

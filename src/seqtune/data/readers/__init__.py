@@ -22,6 +22,7 @@ class Hints:
 
     header: bool | None = None
     columns: Sequence[str] = ()
+    keep_empty_rows: bool = False
 
 
 def read_table(path: str, hints: Hints | None = None) -> Table:

@@ -5,15 +5,14 @@ import re
 from itertools import islice
 from typing import TextIO
 
+from seqtune.data import alphabets
 from seqtune.data.readers import Hints, extension
-from seqtune.data.table import Table, matching_names
+from seqtune.data.table import NUMBER, Table, matching_names
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
 
 _SAMPLE_ROWS = 200
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
-_RESIDUES = re.compile(r"[A-Z*.\- ]{2,}|[ACGTUNacgtun ]{4,}")
-_USUAL_NAMES = {"seq", "sequence", "sequences", "text", "sentence", "id", "label", "target", "x", "y", "dna", "rna"}
+_USUAL_NAMES = re.compile(r"(?i)seq|sequences?|peptides?|proteins?|dna|rna|text|sentences?|id|labels?|target|x|y")
 
 # The csv module's own limit is 131,072 characters, and a DNA sequence can be longer.
 csv.field_size_limit(2**31 - 1)
@@ -33,6 +32,10 @@ def read(stream: TextIO, source: str, hints: Hints) -> Table:
     if width == 1:  # with one column, a blank line before the end is a row with an empty cell
         end = max(place for place, (_, row) in enumerate(records) if row)
         records = [(line, row or [""]) for line, row in records[filled[0] : end + 1]]
+    elif hints.keep_empty_rows:
+        records = [
+            (line, row) for line, row in records[filled[0] : filled[-1] + 1] if len(row) > 1 or "".join(row).strip()
+        ]
     else:
         records = [records[place] for place in filled]
     lines, rows = [line for line, _ in records], [row for _, row in records]
@@ -93,34 +96,45 @@ def _separator(physical: list[str], source: str) -> str:
         if widths and widths[0] > 1:
             evenness[separator] = widths.count(widths[0]) / len(widths)
     best = max(evenness, key=evenness.__getitem__, default="," if is_csv else "\t")
-    # Elsewhere, uneven commas are punctuation in a list of sentences.
-    return best if is_csv or evenness.get(best, 0) >= 0.8 else "\t"
+    # Elsewhere, commas that are uneven or have a space after them are punctuation in a list of sentences.
+    return (
+        best if is_csv or (evenness.get(best, 0) >= 0.8 and f"{best} " not in physical[0].partition('"')[0]) else "\t"
+    )
 
 
 def _has_header(rows: list[list[str]], hints: Hints) -> tuple[bool, list[Notice]]:
-    """The notice is for a guess that rests on no evidence, or on evidence both ways."""
+    """Taking data for a header would lose a row, so that guess is reported unless the evidence is plain."""
     if hints.header is not None:
         return hints.header, []
     first = [cell.strip() for cell in rows[0]]
     if any(matching_names(spec, first) for spec in hints.columns if not spec.isdecimal()):
         return True, []
-    votes = {_names_a_column(cell, [row[i].strip() for row in rows[1:_SAMPLE_ROWS]]) for i, cell in enumerate(first)}
-    if (True in votes) != (False in votes):
-        return True in votes, []
+    columns = [[cell for row in rows[1:_SAMPLE_ROWS] if (cell := row[i].strip())] for i in range(len(first))]
+    is_name = any(map(_is_a_name, first, columns))
+    is_data = any(map(_is_like_the_rest, first, columns))
+    if is_name != is_data:
+        return is_name, []
     message = f"The first line ({listing(first, 4)}) is read as column names. If it is data, add --no-header."
     return True, [Notice("header-guessed", 1, message)]
 
 
-def _names_a_column(top: str, below: list[str]) -> bool | None:
-    """Whether the top cell is unlike those under it. None where it gives no evidence."""
-    below = [cell for cell in below if cell]
-    if top.lower() in _USUAL_NAMES and top not in below:
-        return True
-    if not top or top.lower() in ("na", "nan"):
-        return None
-    for kind in (_NUMBER, _RESIDUES):
-        if not below and kind.fullmatch(top):
-            return False
-        if sum(bool(kind.fullmatch(cell)) for cell in below) > 0.9 * len(below):
-            return not kind.fullmatch(top)
-    return False if top in below or len(top.split()) > 3 else None
+def _is_a_name(top: str, below: list[str]) -> bool:
+    above_numbers = _are_numbers(below) and top[:1].isalpha() and top.lower() not in ("na", "nan", "n/a", "null", "inf")
+    return top not in below and (above_numbers or bool(_USUAL_NAMES.fullmatch(top)))
+
+
+def _is_like_the_rest(top: str, below: list[str]) -> bool:
+    if not top or _is_a_name(top, below):
+        return False
+    if _are_numbers([top]):
+        return not below or _are_numbers(below)
+    alphabet, letters = alphabets.detect(below or [top]), top.replace(" ", "")
+    if alphabets.is_nucleic(alphabet):
+        return sum(letter in "ACGTUN" for letter in letters.upper()) >= 0.75 * len(letters)
+    if alphabet == "protein":
+        return len(letters) >= 20 or (sum(map(str.isupper, letters)) >= 0.75 * len(letters) and "_" not in letters)
+    return top in below or len(top.split()) > 3
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return sum(bool(NUMBER.fullmatch(cell.replace(",", "."))) for cell in cells) > len(cells) / 2

@@ -22,7 +22,7 @@ def read(stream: TextIO, source: str, hints: Hints) -> Table:
 
 def _parse(text: str, where: str) -> dict[str, Any]:
     try:
-        record = json.loads(text, object_pairs_hook=_unique_keys)
+        record = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_constant)
         if "\\u" in text:
             json.dumps(record, ensure_ascii=False).encode()  # fails on half of a surrogate pair
     except (ValueError, RecursionError) as error:
@@ -30,6 +30,11 @@ def _parse(text: str, where: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise UserError(f"{quote(text)} is not an object.", _FIX, where)
     return record
+
+
+def _constant(word: str) -> float | None:
+    """Python writes NaN for a missing value, which must not become the peptide NAN."""
+    return None if word == "NaN" else float(word)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from seqtune.data.table import Table
-from seqtune.errors import UserError
+from seqtune.errors import UserError, quote
 
 
 def from_memory(data: Any) -> Table:
@@ -13,6 +13,8 @@ def from_memory(data: Any) -> Table:
     sizes = {len(cells) for cells in columns.values()} or {0}
     if len(sizes) > 1:
         raise UserError(f"The columns have different lengths: {sorted(sizes)}.", "Give each row a value, or None.")
+    if sizes == {0}:
+        raise UserError("The data has no rows.", "Pass at least one.")
     return Table("<data>", list(columns), list(columns.values()), range(1, sizes.pop() + 1), unit="row")
 
 
@@ -22,6 +24,12 @@ def _columns(data: Any) -> list[tuple[Any, Any]]:
             raise UserError("The DataFrame has columns that share a name.", "Rename all but one.")
         return [(name, data[name]) for name in data.columns]
     if isinstance(data, Mapping):
+        if single := [
+            name for name, cells in data.items() if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable)
+        ]:
+            raise UserError(
+                f"Column {quote(single[0])} is not a list of values.", "Give each column a value for each row."
+            )
         return list(data.items())
     if not isinstance(data, Iterable):
         raise UserError(f"Cannot read a {type(data).__name__} as data.", "Pass a path, a DataFrame or a list.")

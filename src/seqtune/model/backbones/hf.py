@@ -28,8 +28,9 @@ class Padded(Backbone):
         self.width, self.depth = config.hidden_size, getattr(config, "num_hidden_layers", 12)
         self.dropout = max(_dropout_rates(config).values(), default=0.0)
         self.padding_id = getattr(config, "pad_token_id", None) or 0
-        takes_segments = "token_type_ids" in inspect.signature(model.forward).parameters
-        self.uses_segments = takes_segments and getattr(config, "type_vocab_size", 0) > 1
+        arguments = inspect.signature(model.forward).parameters
+        self.takes_mask = "attention_mask" in arguments
+        self.uses_segments = "token_type_ids" in arguments and getattr(config, "type_vocab_size", 0) > 1
 
     @classmethod
     def load(cls, files: ModelFiles, dropout: float | None, trust_remote_code: bool) -> Self:
@@ -58,17 +59,25 @@ class Padded(Backbone):
         return cls(model)
 
     def forward(self, batch: PackedBatch, wanted: Tensor | None = None) -> Tensor:
+        if self.takes_mask:
+            states = self._states(batch)
+        else:  # such a model, FNet for one, would read the padding
+            states = torch.cat([self._states(batch.sequences(i, i + 1)) for i in range(len(batch.lengths))])
+        return states if wanted is None else states[wanted]
+
+    def _states(self, batch: PackedBatch) -> Tensor:
         real = torch.arange(int(batch.lengths.max()), device=batch.device) < batch.index(batch.lengths)[:, None]
         slots = (batch.sequence_of_token, batch.positions)
 
         def padded(values: Tensor, filler: int) -> Tensor:
             return values.new_full(real.shape, filler).index_put(slots, values)
 
-        inputs = {"input_ids": padded(batch.tokens, self.padding_id), "attention_mask": real.long()}
+        inputs = {"input_ids": padded(batch.tokens, self.padding_id)}
+        if self.takes_mask:
+            inputs["attention_mask"] = real.long()
         if self.uses_segments:
             inputs["token_type_ids"] = padded(batch.segments, 0)
-        states: Tensor = self.model(**inputs)[0][slots]
-        return states if wanted is None else states[wanted]
+        return self.model(**inputs)[0][slots]
 
     def save(self, folder: Path) -> None:
         with _quiet():
