@@ -64,6 +64,20 @@ def test_a_pair_is_read_in_order():
     assert np.corrcoef(swapped, y)[0, 1] < -0.9
 
 
+def test_a_sequence_and_its_variant_are_compared():
+    parents, new = sequences(400, shortest=30, longest=50), sequences(400, shortest=1, longest=1, seed=1)
+    variants = [parent[:15] + base + parent[16:] for parent, base in zip(parents, new, strict=True)]
+    gain = [(base in "GC") - (parent[15] in "GC") for parent, base in zip(parents, new, strict=True)]
+    run = train(
+        {"parent": parents, "variant": variants, "y": gain}, input=["parent", "variant"], task="regression", epochs=5
+    )
+    assert "pooling: difference" in (run.path / "recipe.yaml").read_text()
+    assert run.metrics["test"]["r2"] > 0.8
+    model, pairs = run.load(), [("A" * 30, "A" * 15 + "G" + "A" * 14), ("ACGT" * 20, "ACGT" * 19 + "ACT")]
+    assert model.predict(pairs) == pytest.approx([model.predict([pair])[0] for pair in pairs], abs=1e-4)
+    assert model.predict(pairs)[0] > 0.5
+
+
 def test_windows_let_the_model_learn_from_the_far_end():
     dna = [
         row + ("GGGGCCCC" if place % 2 else "AAAATTTT")

@@ -57,7 +57,7 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
     alphabet, training_rows = dataset.cleaner.alphabet, dataset.rows(splits.TRAIN)
     texts = [column[row] for column in dataset.inputs for row in training_rows]
     name = dataset.recipe.model.name or defaults.choose_model(alphabet, sum(map(len, texts)))
-    recipe = dataset.recipe.replace({"model.name": name})
+    recipe = defaults.choose_pooling(dataset.recipe.replace({"model.name": name}), dataset.inputs, training_rows)
     if name.startswith(SCRATCH):
         tokenizer = new_tokenizer(alphabet, texts)
         lengths = np.array([len(text) for text in texts])
@@ -68,7 +68,7 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
         tokenizer = read_tokenizer(files) or other_tokenizer(files)
     notices = dataset.notices + _check_alphabet(alphabet, tokenizer, name)
     max_length = _max_length(recipe, files)
-    encoded = encode_rows(tokenizer, dataset.inputs, alphabet, max_length, recipe.data.long)
+    encoded = encode_rows(tokenizer, dataset.inputs, alphabet, max_length, recipe.data.long, str(recipe.model.pooling))
     _refuse_mostly_unknown(encoded, tokenizer, name)
     refuse_foreign_tokens(encoded, files)
     notices += unknown_tokens(encoded, tokenizer, alphabet)

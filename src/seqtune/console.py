@@ -69,7 +69,8 @@ class Console:
         recipe, training = prepared.recipe, prepared.recipe.training
         length = plural(prepared.steps, "step")
         length = f"{training.epochs:g} epoch{'s' * (training.epochs != 1)} ({length})" if training.epochs else length
-        self._field("Model", f"{recipe.model.name}, up to {recipe.data.max_length:,} tokens")
+        compares = ", comparing each sequence with its variant" if recipe.model.pooling == "difference" else ""
+        self._field("Model", f"{recipe.model.name}, up to {recipe.data.max_length:,} tokens{compares}")
         self._field("Training", f"{length}, batch size {training.batch_size}, rate {training.lr:g}, seed {recipe.seed}")
 
     def hardware(self, description: str, parameters: int, folder: Path) -> None:

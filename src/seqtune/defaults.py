@@ -1,6 +1,9 @@
 """The settings that seqtune chooses, by rules about the data's size and length and the model's size."""
 
 import math
+import operator
+from collections.abc import Sequence
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,29 @@ _MOST_USUAL_STEPS = 30_000
 
 def choose_model(alphabet: str, training_letters: int) -> str:
     return _PRETRAINED.get(alphabet) or SCRATCH + ("tiny" if training_letters < 50_000_000 else "small")
+
+
+def choose_pooling(recipe: Recipe, inputs: Sequence[Sequence[str]], training_rows: np.ndarray) -> Recipe:
+    """Pairs of a sequence and its variant are compared. Read end to end, their few differences would be lost."""
+    pooling = recipe.model.pooling
+    if pooling is None and len(inputs) == 2 and recipe.data.alphabet != "text":
+        sample = training_rows[:: max(1, len(training_rows) // 500)]
+        pooling = "difference" if np.mean([_are_variants(inputs[0][r], inputs[1][r]) for r in sample]) >= 0.9 else None
+    if pooling != "difference":
+        return recipe.replace({"model.pooling": pooling or "mean"})
+    if len(inputs) != 2:
+        raise UserError("model.pooling is difference, which compares the halves of a pair.", "Give --input twice.")
+    # Dropout would make the halves differ by more than the variant does.
+    return recipe.replace({"model.pooling": pooling, "model.dropout": recipe.model.dropout or 0.0})
+
+
+def _are_variants(first: str, second: str) -> bool:
+    """Whether nine letters in ten agree, counting from the start or, past an insertion or deletion, from the end."""
+    if len(first) == len(second):
+        same = sum(map(operator.eq, first, second))
+    else:
+        same = len(commonprefix([first, second])) + len(commonprefix([first[::-1], second[::-1]]))
+    return same >= 0.9 * max(len(first), len(second))
 
 
 def scratch_config(recipe: Recipe, vocabulary_size: int, lengths: np.ndarray) -> dict[str, Any]:

@@ -16,7 +16,7 @@ SCRATCH = "scratch:"
 
 Alphabet = Literal["dna", "rna", "protein", "text"]
 Long = Literal["window", "truncate"]
-Pooling = Literal["mean", "first"]
+Pooling = Literal["mean", "first", "difference"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Count = Annotated[int, Field(ge=1)]
 
@@ -57,7 +57,7 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     name: str | None = None
-    pooling: Pooling = "mean"
+    pooling: Pooling | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     stride: Count | None = None
 

@@ -77,10 +77,35 @@ class EncodedRows:
         return [Notice("truncated", count, message)]
 
 
+class PairsApart(EncodedRows):
+    """Each half of a pair is a sequence of its own, so that a model can read both alike and compare them."""
+
+    def __init__(self, inputs: Sequence[Tokens], template: Template, max_length: int) -> None:
+        self._halves = [EncodedRows([tokens], template, max_length, "truncate") for tokens in inputs]
+        self.inputs, self.template, self.max_length = inputs, template, max_length
+        self.full = np.hstack([half.full for half in self._halves])
+        self.kept = np.hstack([half.kept for half in self._halves])
+        self.windows = np.ones(len(self.full), dtype=np.int64)
+        self.lengths = self._halves[0].lengths
+        self.sizes = self._halves[0].sizes + self._halves[1].sizes
+
+    def pack(self, rows: np.ndarray) -> Pack:
+        """All the first halves, then all the second ones."""
+        first, second = (vars(half.pack(rows)) for half in self._halves)
+        return Pack(**{name: np.concatenate([first[name], second[name]]) for name in first})
+
+
 def encode_rows(
-    tokenizer: Tokenizer, inputs: Sequence[Sequence[str]], alphabet: str, max_length: int, long: str
+    tokenizer: Tokenizer,
+    inputs: Sequence[Sequence[str]],
+    alphabet: str,
+    max_length: int,
+    long: str,
+    pooling: str = "mean",
 ) -> EncodedRows:
     tokens = [tokenizer.encode(column, alphabet) for column in inputs]
+    if pooling == "difference":
+        return PairsApart(tokens, tokenizer.template(1), max_length)
     return EncodedRows(tokens, tokenizer.template(len(inputs)), max_length, long)
 
 

@@ -78,7 +78,7 @@ class Predictor:
         rows = np.flatnonzero(filled)
         if not len(rows):
             return np.zeros((0, card.labels.width)), filled
-        encoded, network = self._encode(cleaned, rows, notices), self.network
+        encoded, network = self._encode(cleaned, rows, card.pooling, notices), self.network
         with self.console.counting("Predicting", len(rows)) as advance:
             outputs = forward_rows(network, encoded, rows, self.runtime, advance)
         if not outputs.isfinite().all():
@@ -125,7 +125,7 @@ class Predictor:
         columns = input_names(table, inputs, card.inputs, [table.find(name) for name in names], notices)
         cleaned = self._clean(table, columns, notices)
         refuse_empty(cleaned, columns, Rows([table]))
-        return self.score(self._encode(cleaned, rows, notices), labels, rows)[1], len(rows)
+        return self.score(self._encode(cleaned, rows, card.pooling, notices), labels, rows)[1], len(rows)
 
     def score(self, encoded: EncodedRows, labels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Scores]:
         network, task = self.network, make_task(self.trained.task, self.trained.labels)
@@ -143,7 +143,7 @@ class Predictor:
         cleaned = self._clean(table, names, notices)
         refuse_empty(cleaned, names, Rows([table]))
         rows = np.arange(len(table))
-        encoded = self._encode(cleaned, rows, notices)
+        encoded = self._encode(cleaned, rows, pooling, notices)
         pool = partial(pool_rows, self.backbone, pooling=pooling, with_specials=False)
         with self.console.counting("Embedding", len(rows)) as advance:
             return forward_rows(pool, encoded, rows, self.runtime, advance).numpy()
@@ -165,10 +165,10 @@ class Predictor:
             )
         return cleaned
 
-    def _encode(self, cleaned: list[list[str]], rows: np.ndarray, notices: list[Notice]) -> EncodedRows:
+    def _encode(self, cleaned: list[list[str]], rows: np.ndarray, pooling: str, notices: list[Notice]) -> EncodedRows:
         max_length, long = (self.card.max_length, self.card.long) if self.card else (self.files.length_limit, "window")
         alphabet = self._cleaner.alphabet
-        encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long)
+        encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long, pooling)
         checks.refuse_foreign_tokens(encoded, self.files)
         notices += checks.unknown_tokens(encoded, self.tokenizer, alphabet) + encoded.notices(rows)
         return encoded

@@ -11,6 +11,8 @@ from seqtune.model.dropout import dropout
 
 # A row's windows must meet before the head. Past this many tokens they pass the backbone a few at a time.
 _MOST_WINDOW_TOKENS = 16_384
+# About how many tokens' states one changed letter moves.
+_REACH_OF_A_CHANGE = 8
 
 
 class Network(nn.Module):
@@ -28,6 +30,8 @@ class Network(nn.Module):
 
 def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_specials: bool = True) -> Tensor:
     """(rows, width): each sequence's `first` token or the `mean` of its tokens, averaged over a row's windows."""
+    if pooling == "difference":
+        return _differences(backbone, batch)
     if batch.windows.max() == 1:
         return _pool_sequences(backbone, batch, pooling, with_specials)
     if len(batch.tokens) <= _MOST_WINDOW_TOKENS:
@@ -38,6 +42,13 @@ def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_spec
         parts = (batch.sequences(start, min(start + step, count)) for start in range(0, count, step))
         pooled = torch.cat([_pool_and_forget(backbone, part, pooling, with_specials) for part in parts])
     return _means(pooled, batch.windows, batch)
+
+
+def _differences(backbone: Backbone, batch: PackedBatch) -> Tensor:
+    """Second half less first half, for a pack of `PairsApart`."""
+    first, second = _pool_sequences(backbone, batch, "mean", with_specials=True).chunk(2)
+    # One changed letter moves a mean by about 1 / length, so undo that.
+    return (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / _REACH_OF_A_CHANGE
 
 
 def _pool_and_forget(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:

@@ -30,7 +30,7 @@ _CPU = torch.device("cpu")
 
 def build_job(prepared: Prepared, trust_remote_code: bool) -> Job:
     recipe, dataset = prepared.recipe, prepared.dataset
-    assert recipe.task and recipe.training.batch_size
+    assert recipe.task and recipe.training.batch_size and recipe.model.pooling
     choose_device(recipe.runtime.device)  # a wrong one fails before any download
     task = make_task(recipe.task, dataset.label_map)
     # New weights are drawn on the CPU, so that every device starts from the same ones.
@@ -164,7 +164,7 @@ class Training:
     def _save(self, step: int) -> None:
         recipe, dataset = self.prepared.recipe, self.prepared.dataset
         data = recipe.data
-        assert recipe.task and data.max_length
+        assert recipe.task and data.max_length and recipe.model.pooling
         card = saved.Card(
             recipe.task,
             list(data.inputs),
