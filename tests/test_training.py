@@ -73,9 +73,9 @@ def test_a_sequence_and_its_variant_are_compared():
     )
     assert "pooling: difference" in (run.path / "recipe.yaml").read_text()
     assert run.metrics["test"]["r2"] > 0.8
-    model, pairs = run.load(), [("A" * 30, "A" * 15 + "G" + "A" * 14), ("ACGT" * 20, "ACGT" * 19 + "ACT")]
+    model, pairs = run.load(), [(parents[0], variants[0]), ("ACGT" * 20, "ACGT" * 19 + "ACT"), (parents[1], parents[1])]
     assert model.predict(pairs) == pytest.approx([model.predict([pair])[0] for pair in pairs], abs=1e-4)
-    assert model.predict(pairs)[0] > 0.5
+    assert model.predict(pairs)[2] == pytest.approx(0, abs=0.1)
 
 
 def test_windows_let_the_model_learn_from_the_far_end():

@@ -114,7 +114,7 @@ class Console:
     def _bar(self, last: progress.ProgressColumn) -> progress.Progress:
         return progress.Progress(
             progress.TextColumn("{task.description}"),
-            progress.BarColumn(20),
+            progress.BarColumn(14),
             progress.MofNCompleteColumn(),
             last,
             console=self._rich,

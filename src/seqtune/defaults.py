@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,8 @@ def _are_variants(first: str, second: str) -> bool:
     if len(first) == len(second):
         same = sum(map(operator.eq, first, second))
     else:
-        same = len(commonprefix([first, second])) + len(commonprefix([first[::-1], second[::-1]]))
+        ends = (map(operator.eq, first, second), map(operator.eq, reversed(first), reversed(second)))
+        same = sum(sum(takewhile(bool, matches)) for matches in ends)
     return same >= 0.9 * max(len(first), len(second))
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,7 +91,7 @@ class ModelFiles:
         found = _weights_in(self.folder)
         for patterns in ([*SAFE_WEIGHTS, "model-*.safetensors"], [*PICKLED_WEIGHTS, "pytorch_model-*.bin"]):
             if not found and self.on_hub:
-                found = _weights_in(_download(self.name, patterns, lambda folder: bool(_weights_in(folder))))
+                found = _weights_in(_download(self.name, patterns, self.revision))
         if not found:
             fix = f"A model folder holds {SAFE_WEIGHTS[0]} or {PICKLED_WEIGHTS[0]}."
             raise UserError("the model's weights are missing or incomplete.", fix, self.name)
@@ -107,7 +107,7 @@ def find_model(name: str) -> ModelFiles:
         fix = "Name a run folder, a model folder, a hub name such as facebook/esm2_t6_8M_UR50D, or scratch:tiny."
         raise UserError("there is no such model or run folder.", fix, name)
     else:
-        folder = _download(name, ["config.json", *TOKENIZER_FILES], _is_described)
+        folder = _cached(name) or _download(name, ["config.json", *TOKENIZER_FILES])
     if not (folder / "config.json").is_file():
         fix = "A model folder holds config.json, and a run folder holds model/config.json."
         raise UserError("there is no model here.", fix, name)
@@ -136,11 +136,18 @@ def _read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _is_described(folder: Path) -> bool:
-    def has(*names: str) -> bool:
-        return all((folder / name).is_file() for name in names)
+def _cached(name: str) -> Path | None:
+    """The cache comes first, so that a model fetched once works offline and does not change under a project."""
+    from huggingface_hub import try_to_load_from_cache
 
-    return has("config.json") and (has("tokenizer.json") or has("vocab.txt") or has("vocab.json", "merges.txt"))
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:  # not a valid name, which the download reports
+        return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    return folder if any((folder / file).is_file() for file in ("tokenizer.json", "vocab.txt", "merges.txt")) else None
 
 
 def _weights_in(folder: Path) -> list[Path]:
@@ -156,15 +163,11 @@ def _weights_in(folder: Path) -> list[Path]:
     return []
 
 
-def _download(name: str, patterns: Sequence[str], suffices: Callable[[Path], bool]) -> Path:
-    """The cache comes first, so that a model fetched once works offline and does not change under a project."""
-    import huggingface_hub as hub
+def _download(name: str, patterns: Sequence[str], revision: str | None = None) -> Path:
+    from huggingface_hub import snapshot_download
 
     try:
-        cached = hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str) and suffices(Path(cached).parent):
-            return Path(cached).parent
-        return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:  # the Hub client and its HTTP library raise many unrelated types
         reason = str(error).strip().split("\n")[0]
         raise ModelUnavailable(

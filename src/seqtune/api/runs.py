@@ -123,8 +123,8 @@ def demo(*, out: Location | None = None, quiet: bool = False, **flags: Any) -> R
 
     Console(quiet).say(
         "Demo: how strongly is a 5' splice site used, given its nine bases?\n"
-        "Data from Wong, Kinney and Krainer (2018), as packaged in MAVE-NN (MIT licence). On your own file, run:\n"
-        "  seqtune train data.csv --target COLUMN\n"
+        "Data from Wong, Kinney and Krainer (2018), as packaged in MAVE-NN (MIT licence).\n"
+        "On your own file, run: seqtune train data.csv --target COLUMN\n"
     )
     data = Path(__file__).parent.parent / "demo_data" / "mpsa_data.csv.gz"
     return train(data, out=out, quiet=quiet, **{"target": "y", "split": "column:set", **flags})

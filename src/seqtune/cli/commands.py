@@ -27,7 +27,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", metavar=" ", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Fine-tune transformers on DNA, protein and text. Start with: seqtune train data.csv --target y"""

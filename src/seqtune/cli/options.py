@@ -5,15 +5,16 @@ from typing import Annotated, Any
 import typer
 
 _DATA, _MODEL, _TRAINING, _RUNTIME = "Data", "Model", "Training", "Hardware"
+_SWITCH = " "  # in place of a value, for which the help would otherwise show <bool>
 
 
-def _option(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
+def _option(name: str, metavar: str, help: str, panel: str | None = None) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or FASTA, gzipped or not.", show_default=False),
+    typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or FASTA, gzipped or not.", show_default=False),
 ]
 File = Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or FASTA, gzipped or not.")]
 RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -35,7 +36,7 @@ Split = Annotated[
     str | None, _option("--split", "HOW", "auto (default), random, group:COL, column:COL or none.", _DATA)
 ]
 Header = Annotated[
-    bool | None, _option("--header/--no-header", None, "Whether the first line names the columns.", _DATA)
+    bool | None, _option("--header/--no-header", _SWITCH, "Whether the first line names the columns.", _DATA)
 ]
 Alphabet = Annotated[str | None, _option("--alphabet", "NAME", "dna, rna, protein or text.", _DATA)]
 MaxLength = Annotated[
@@ -48,7 +49,7 @@ Model = Annotated[
     str | None, _option("--model", "NAME", "A hub name, model folder, run folder or scratch:tiny|small|base.", _MODEL)
 ]
 Dropout = Annotated[float | None, _option("--dropout", "RATE", "Replaces every dropout rate of the model.", _MODEL)]
-Trust = Annotated[bool, _option("--trust-remote-code", None, "Run the Python code that comes with a model.", _MODEL)]
+Trust = Annotated[bool, _option("--trust-remote-code", _SWITCH, "Run the Python code that comes with a model.", _MODEL)]
 
 Epochs = Annotated[float | None, _option("--epochs", "N", "Passes over the training rows.", _TRAINING)]
 Steps = Annotated[int | None, _option("--steps", "N", "Updates in all, in place of --epochs.", _TRAINING)]
@@ -75,5 +76,5 @@ OutFolder = Annotated[
 OutFile = Annotated[
     str | None, _option("--out", "FILE", "A .csv, .tsv, .json or .jsonl file. Default: CSV on standard output.")
 ]
-Json = Annotated[bool, _option("--json", None, "Print the result as one JSON object.")]
-Quiet = Annotated[bool, _option("--quiet", None, "Print no progress and no notes.")]
+Json = Annotated[bool, _option("--json", _SWITCH, "Print the result as one JSON object.")]
+Quiet = Annotated[bool, _option("--quiet", _SWITCH, "Print no progress and no notes.")]
