@@ -76,7 +76,7 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
     if recipe.model.stride not in (None, files.config.get("stem_stride")):
         notices.append(Notice("no-effect", 1, "model.stride shapes only a new scratch model for DNA, RNA or protein."))
 
-    recipe = defaults.choose_training(recipe, len(training_rows), files.width)
+    recipe = defaults.choose_training(recipe, encoded.lengths[training_rows], files.width)
     chosen = {
         # With whole paths, the recipe repeats the run from any folder.
         **{f"data.{part}": [_whole(path) for path in getattr(recipe.data, part)] for part in splits.NAMES},

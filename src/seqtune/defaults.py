@@ -78,11 +78,13 @@ def _stride(median_length: float) -> int:
     return 1 if median_length < 24 else 2 if median_length < 256 else 4 if median_length < 1024 else 8
 
 
-def choose_training(recipe: Recipe, rows: int, width: int) -> Recipe:
-    """Fill in the training settings that the user left open, for `rows` training rows and a model this wide."""
-    given = recipe.training
+def choose_training(recipe: Recipe, lengths: np.ndarray, width: int) -> Recipe:
+    """Fill in the training settings that the user left open, for training rows of these lengths in tokens."""
+    given, rows = recipe.training, len(lengths)
     scratch = str(recipe.model.name).startswith(SCRATCH)
-    batch_size = given.batch_size or _batch_size(rows, scratch, given.epochs)
+    # With very short rows, a step's fixed costs outweigh its work unless it has more of them.
+    most = 32 if not scratch else 128 if np.median(lengths) < 24 else 64
+    batch_size = given.batch_size or _batch_size(rows, most, given.epochs)
     steps_per_epoch = math.ceil(rows / batch_size)
     epochs = None if given.steps else given.epochs or _epochs(steps_per_epoch, scratch)
     rate = given.lr or _rate(width, scratch)
@@ -112,10 +114,10 @@ def validation_interval(recipe: Recipe, rows: int) -> int:
     return recipe.training.eval_every or interval
 
 
-def _batch_size(rows: int, scratch: bool, epochs: float | None) -> int:
+def _batch_size(rows: int, most: int, epochs: float | None) -> int:
     """The largest power of two that gives an epoch 64 steps, and a run of few epochs 128."""
     largest = min(rows / 64, rows * epochs / 128) if epochs else rows / 64
-    return int(np.clip(2 ** math.floor(math.log2(max(1, largest))), 8, 64 if scratch else 32))
+    return int(np.clip(2 ** math.floor(math.log2(max(1, largest))), 8, most))
 
 
 def _epochs(steps_per_epoch: int, scratch: bool) -> int:
