@@ -73,6 +73,7 @@ def test_a_very_long_row_in_parts_has_the_gradient_of_the_whole(monkeypatch):
 def test_several_steps_equal_a_plain_transformers_loop(models):
     texts, labels = sentences(24), [0, 1, 2] * 8
     sets = {"runtime.micro_batch_tokens": 30, "training.weight_decay": 0.1, "training.warmup_ratio": 0.25}
+    sets["training.head_lr_factor"] = 5
     job = job_of(
         {"text": texts, "y": labels}, sets, target="y", model=models["bert"], dropout=0, steps=8, batch_size=8, lr=1e-3
     )
@@ -80,8 +81,9 @@ def test_several_steps_equal_a_plain_transformers_loop(models):
     encoder, head = transformers.AutoModel.from_pretrained(models["bert"]).eval(), copy.deepcopy(job.network.head)
     parameters = [*encoder.parameters(), *head.parameters()]
     groups = [
-        {"params": [p for p in parameters if (p.ndim > 1) == decays], "weight_decay": 0.1 * decays}
-        for decays in (True, False)
+        {"params": [parameter], "lr": rate, "weight_decay": 0.1 if parameter.ndim > 1 else 0}
+        for module, rate in ((encoder, 1e-3), (head, 5e-3))
+        for parameter in module.parameters()
     ]
     optimizer = torch.optim.AdamW(groups, lr=1e-3)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, 2, 8)
