@@ -56,7 +56,7 @@ class ModelFiles:
     def has_own_code(self) -> bool:
         return "auto_map" in self.config or "auto_map" in self.tokenizer_config
 
-    @property
+    @cached_property
     def tokenizer_config(self) -> dict[str, Any]:
         path = self.folder and self.folder / "tokenizer_config.json"
         return read_json(path) if path and path.is_file() else {}

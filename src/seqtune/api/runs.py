@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqtune.api.models import Model, load
+from seqtune.api.models import Location, Model, load
 
 if TYPE_CHECKING:
     from seqtune.data.tokenize import Tokenizer
     from seqtune.dataset import Dataset
     from seqtune.hub import ModelFiles
-
-Location = str | os.PathLike[str]
 
 
 class Run:

@@ -29,8 +29,6 @@ def micro_batches(rows: np.ndarray, encoded: EncodedRows, budget: int) -> list[n
     rows = rows[np.argsort(-encoded.lengths[rows], kind="stable")]
     sizes = encoded.sizes[rows]
     ends = np.cumsum(sizes)
-    if not len(rows):
-        return []
     share = ends[-1] / math.ceil(ends[-1] / budget)
     run = (ends - sizes / 2) // share
     return np.split(rows, np.flatnonzero(np.diff(run)) + 1)

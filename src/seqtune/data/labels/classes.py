@@ -77,7 +77,8 @@ class Classes(Labels):
             )
             notices.append(Notice("na-class", counts["NA"], message))
         folded = Counter(_folded(name) for name in self.names)
-        if alike := [name for name in self.names if folded[_folded(name)] > 1 or _extends_another(name, self.names)]:
+        names = set(self.names)
+        if alike := [name for name in self.names if folded[_folded(name)] > 1 or _extends_another(name, names)]:
             message = f"The classes {listing(alike)} look like spellings of others, and are kept apart."
             notices.append(Notice("similar-classes", len(alike), message))
         return notices
@@ -125,7 +126,7 @@ def _folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
-def _extends_another(name: str, names: list[str]) -> bool:
+def _extends_another(name: str, names: set[str]) -> bool:
     """As when a FASTA header's description follows its label."""
     return " " in name and name.partition(" ")[0] in names
 

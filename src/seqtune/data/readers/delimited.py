@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
 
@@ -87,11 +88,12 @@ def _separator(physical: list[str], source: str) -> str:
     """The separator that cuts the first rows most evenly. On a tie, the one less likely to occur inside cells."""
     is_csv = extension(source) == ".csv"
     evenness = {}
+    rows: Iterator[list[str]]
     for separator in "\t;,":
         if separator == "\t":
             rows = (text.split("\t") for text in physical)
         else:
-            rows = (row for row in csv.reader(physical, delimiter=separator, skipinitialspace=True))
+            rows = csv.reader(physical, delimiter=separator, skipinitialspace=True)
         widths = [len(row) for row in islice(rows, _SAMPLE_ROWS) if any(map(str.strip, row))]
         if widths and widths[0] > 1:
             evenness[separator] = widths.count(widths[0]) / len(widths)
