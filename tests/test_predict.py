@@ -174,3 +174,11 @@ def test_booleans_are_the_same_classes_from_a_file_and_a_dataframe():
 def test_data_of_the_wrong_shape_is_refused(model, data):
     with pytest.raises(seqtune.UserError):
         model.predict(data)
+
+
+def test_a_label_in_a_file_with_no_header_is_not_embedded_as_half_of_a_pair(models):
+    model, texts = seqtune.load(models["bert"]), sentences(6)
+    Path("a.csv").write_text("".join(f"{text},{row % 2}\n" for row, text in enumerate(texts)))
+    with pytest.warns(seqtune.DataWarning, match="input is taken from"):
+        np.testing.assert_array_equal(model.embed("a.csv"), model.embed(texts))
+    assert not np.allclose(model.embed([(text, "a cat") for text in texts]), model.embed(texts))

@@ -96,6 +96,13 @@ def test_a_description_may_follow_a_number_in_a_fasta_header():
     assert table_of("a.fa", ">a y=0.5 a kinase\nMK\n>b y=2\nMK").text("header:y") == ["0.5", "2"]
 
 
+def test_words_left_out_of_a_fasta_label_are_reported():
+    Path("a.fa").write_text(">a y=2.5\nMKLE\n>b y=10 nM\nMKPE\n>c y=10 uM\nMKQE\n")
+    [notice] = dataset_of("a.fa", target="header:y", split="none").notices
+    assert (notice.code, notice.count) == ("label-shortened", 2)
+    assert '"10 nM", at a.fa, line 3' in notice.message
+
+
 def test_a_carriage_return_in_a_cell_is_written_in_quotes(tmp_path):
     write_table({"text": ["a\rb"]}, tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_bytes() == b'text\n"a\rb"\n'

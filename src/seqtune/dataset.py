@@ -59,7 +59,7 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     tables = [table for part in parts.values() for table in part]
     if len({table.header for table in tables} - {None}) == 1:
         data = data.model_copy(update={"header": next(t.header for t in tables if t.header is not None)})
-    rows, notices = Rows(tables), [notice for table in tables for notice in table.notices]
+    rows, notices = Rows(tables), list[Notice]()
 
     raw = [input_cells(rows, name) for name in data.inputs]
     cleaner = Cleaner.fit(data.alphabet or _detect_alphabet(raw, data.inputs), raw)
@@ -67,6 +67,7 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     refuse_empty(inputs, data.inputs, rows)
 
     targets = [Target(name, rows.text(name), rows.where) for name in data.targets]
+    notices += [notice for table in tables for notice in table.notices]
     task = recipe.task or guess_task(targets)
     kind = label_kind(task)
     labelled = kind.labelled(targets)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from seqtune.errors import UserError, did_you_mean, listing, quote
+from seqtune.errors import UserError, did_you_mean, listing, plural, quote
 from seqtune.notices import Notice
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -82,7 +82,15 @@ class Table:
         values = [match[1].strip() if match else "" for match in found]
         # After a number, any words are the record's description.
         starts = [value.partition(" ")[0] for value in values]
-        return starts if all(NUMBER.fullmatch(start) for start in starts if start) else values
+        if starts == values or not all(NUMBER.fullmatch(start) for start in starts if start):
+            return values
+        cut = [row for row, value in enumerate(values) if value != starts[row]]
+        message = (
+            f"Words after the number in {spec} are left out in {plural(len(cut), 'record')}; the first is "
+            f"{quote(values[cut[0]])}, at {self.where(cut[0])}. If they belong to the label, join them with _."
+        )
+        self.notices.append(Notice("label-shortened", len(cut), message))
+        return starts
 
 
 @dataclass

@@ -138,7 +138,9 @@ class Predictor:
     def embed(self, table: Table, inputs: list[str], pooling: str, notices: list[Notice]) -> np.ndarray:
         if pooling not in ("mean", "first"):
             raise UserError(f"pool is {quote(pooling)}.", 'Use "mean" or "first".')
-        usual = table.names[:2] if not table.named else self.card.inputs if self.card else ["sequence"]
+        # In a list, a row of two is a pair. In a file with no header, the second column may be a label.
+        is_list = table.header is None and not table.named
+        usual = table.names[:2] if is_list else self.card.inputs if self.card else ["sequence"]
         names = input_names(table, inputs, inputs or usual, [], notices)
         cleaned = self._clean(table, names, notices)
         refuse_empty(cleaned, names, Rows([table]))
