@@ -64,7 +64,7 @@ def seqtune_command(workload: Workload, rows: Path, out: Path, precision: str) -
     flags = (
         f"--target label --task {workload.task} --model {workload.model} --max-length {workload.max_length} "
         f"--long truncate --split none --epochs 1 --batch-size {workload.batch_size} --lr {RATE} --device cpu "
-        f"--precision {precision} --set training.warmup_ratio=0 --set training.weight_decay=0 --json --quiet"
+        f"--precision {precision} --set schedule.warmup_ratio=0 --set training.weight_decay=0 --json --quiet"
     )
     inputs = [f"--input={name}" for name in workload.inputs]
     return [sys.executable, "-m", "seqtune", "train", str(rows), "--out", str(out), *inputs, *flags.split()]

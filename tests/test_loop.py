@@ -72,7 +72,7 @@ def test_a_very_long_row_in_parts_has_the_gradient_of_the_whole(monkeypatch):
 
 def test_several_steps_equal_a_plain_transformers_loop(models):
     texts, labels = sentences(24), [0, 1, 2] * 8
-    sets = {"runtime.micro_batch_tokens": 30, "training.weight_decay": 0.1, "training.warmup_ratio": 0.25}
+    sets = {"runtime.micro_batch_tokens": 30, "training.weight_decay": 0.1, "schedule.warmup_ratio": 0.25}
     sets["training.head_lr_factor"] = 5
     job = job_of(
         {"text": texts, "y": labels}, sets, target="y", model=models["bert"], dropout=0, steps=8, batch_size=8, lr=1e-3

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from seqtune import UserError
-from seqtune.recipe import FLAGS, Recipe, compose, parse_assignments
+from seqtune.recipe import FLAGS, Recipe, compose, parse_assignments, read_recipe
 
 
 def test_each_layer_overrides_those_before():
@@ -11,11 +11,11 @@ def test_each_layer_overrides_those_before():
         "seed: 1\ntraining: {lr: 5e-4, batch_size: 4, epochs: 3}\ndata: {train: a.csv, test: b.csv}"
     )
     sets = parse_assignments(["training.batch_size=16"])
-    recipe = compose("r.yaml", [], {"seed": 2, "batch_size": 8, "lr": None}, sets)
+    recipe = compose(read_recipe("r.yaml"), [], {"seed": 2, "batch_size": 8, "lr": None}, sets)
     assert (recipe.training.lr, recipe.seed, recipe.training.batch_size) == (5e-4, 2, 16)
     assert (recipe.data.train, recipe.data.test) == (("a.csv",), ("b.csv",))
 
-    recipe = compose("r.yaml", ["c.csv"], {"steps": 7}, {})
+    recipe = compose(read_recipe("r.yaml"), ["c.csv"], {"steps": 7}, {})
     assert (recipe.data.train, recipe.data.test) == (("c.csv",), ())
     assert (recipe.training.steps, recipe.training.epochs) == (7, None)
 
@@ -24,7 +24,7 @@ def test_data_beside_a_recipe_is_found_from_elsewhere(tmp_path):
     (tmp_path / "sub").mkdir()
     Path("sub/a.csv").touch()
     Path("sub/r.yaml").write_text("data: {train: a.csv}")
-    assert compose("sub/r.yaml", [], {}, {}).data.train == (str(Path("sub/a.csv")),)
+    assert compose(read_recipe("sub/r.yaml"), [], {}, {}).data.train == (str(Path("sub/a.csv")),)
 
 
 def test_every_flag_is_a_recipe_key():
@@ -49,4 +49,4 @@ def test_every_flag_is_a_recipe_key():
 def test_a_wrong_recipe_is_refused_by_name(content, message):
     Path("r.yaml").write_text(content)
     with pytest.raises(UserError, match=message):
-        compose("r.yaml", [], {}, {})
+        compose(read_recipe("r.yaml"), [], {}, {})

@@ -6,7 +6,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,12 @@ from seqtune.data.table import Table
 from seqtune.data.tokenize import Tokenizer
 from seqtune.data.vocabularies import new_tokenizer, read_tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
-from seqtune.dataset import UNLABELLED, Dataset, load_dataset
+from seqtune.dataset import Dataset, load_dataset
 from seqtune.errors import UserError, plural, quote
-from seqtune.hub import ModelFiles, ModelUnavailable, find_model
-from seqtune.notices import Notice, as_json
+from seqtune.hub import ModelFiles, find_model
+from seqtune.notices import Notice
 from seqtune.recipe import SCRATCH, Recipe
+from seqtune.splits import UNLABELLED
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,6 @@ class Prepared:
     @property
     def steps(self) -> int:
         return defaults.total_steps(self.recipe, len(self.dataset.rows(splits.TRAIN)))
-
-
-class TokenizerUnavailable(UserError):
-    """The tokenizer needs Transformers, which `check` does not load."""
 
 
 def read_data(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
@@ -87,40 +83,6 @@ def prepare(dataset: Dataset, other_tokenizer: Callable[[ModelFiles], Tokenizer]
         "training.eval_every": defaults.validation_interval(recipe, len(training_rows)),
     }
     return Prepared(recipe.replace(chosen), dataset, files, tokenizer, encoded, notices)
-
-
-def check(dataset: Dataset, trust_remote_code: bool) -> tuple[Prepared | None, dict[str, Any]]:
-    """The findings of `seqtune check`, and the run that `train` would start if its tokenizer is at hand."""
-
-    def unavailable(files: ModelFiles) -> Tokenizer:
-        raise TokenizerUnavailable("Only Transformers can build this model's tokenizer.")
-
-    prepared = None
-    try:
-        prepared = prepare(dataset, unavailable, trust_remote_code)
-        notices, lengths, unit = prepared.notices, prepared.encoded.full.sum(axis=1), "tokens"
-    except (TokenizerUnavailable, ModelUnavailable) as error:
-        if isinstance(error, ModelUnavailable) and dataset.recipe.model.name:
-            raise
-        message = f"{str(error).splitlines()[0]} Lengths are counted in characters, and not held to its limit."
-        notices = [*dataset.notices, Notice("lengths-not-checked", 1, message)]
-        lengths, unit = np.sum([list(map(len, column)) for column in dataset.inputs], axis=0), "characters"
-    data = dataset.recipe.data
-    return prepared, {
-        "task": dataset.recipe.task,
-        "alphabet": data.alphabet,
-        "inputs": list(data.inputs),
-        "targets": list(data.targets),
-        "rows": dataset.counts(),
-        "lengths": {
-            "unit": unit,
-            "min": int(lengths.min()),
-            "median": int(np.median(lengths)),
-            "max": int(lengths.max()),
-        },
-        "fingerprint": dataset.fingerprint(),
-        "warnings": as_json(notices),
-    }
 
 
 def _check_alphabet(alphabet: str, tokenizer: Tokenizer, model: str) -> list[Notice]:

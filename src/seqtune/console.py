@@ -13,11 +13,8 @@ import rich.console
 from rich import progress
 from rich.text import Text
 
-from seqtune import splits
 from seqtune.checks import Prepared
-from seqtune.data import alphabets
-from seqtune.dataset import Dataset
-from seqtune.errors import listing, plural, printable
+from seqtune.errors import plural, printable
 from seqtune.metrics import Scores
 from seqtune.notices import Notice
 
@@ -26,13 +23,6 @@ StepProgress = Callable[[int, float, float], None]
 
 # A log file gets a line this often, in place of the bar.
 _SECONDS_BETWEEN_LINES = 15
-_SPLITS = {
-    "auto": "at random, copies kept together",
-    "random": "at random",
-    "none": "nothing held out",
-    "group": "groups of {} kept together",
-    "column": "from column {}",
-}
 
 
 class Console:
@@ -47,23 +37,9 @@ class Console:
         for notice in notices:
             self._rich.print(Text.assemble(("Note: ", "yellow"), printable(notice.message)), soft_wrap=True)
 
-    def data(self, dataset: Dataset) -> None:
-        settings = dataset.recipe.data
-        lengths = sorted(len(sequence) for column in dataset.inputs for sequence in column)
-        span = (
-            f"{lengths[0]:,}"
-            if lengths[0] == lengths[-1]
-            else f"{lengths[0]:,} to {lengths[-1]:,} (median {lengths[len(lengths) // 2]:,})"
-        )
-        unit = {"protein": "residues", "text": "characters"}.get(dataset.cleaner.alphabet, "bases")
-        how, _, column = settings.split.partition(":")
-        source = "as in the files" if settings.valid and how != "column" else _SPLITS[how].format(listing([column]))
-        labels = dataset.label_map.describe(dataset.labels[dataset.rows(splits.TRAIN)])
-        self._field("Input", f"{listing(settings.inputs)}: {alphabets.NAMES[dataset.cleaner.alphabet]}, {span} {unit}")
-        self._field("Task", f"{dataset.recipe.task} on {listing(settings.targets)} ({labels})")
-        self._field("Rows", f"{', '.join(f'{count:,} {name}' for name, count in dataset.counts().items())} ({source})")
-        if settings.header is False:
-            self._field("Header", "none; the first line is read as data")
+    def fields(self, lines: Mapping[str, str]) -> None:
+        for name, value in lines.items():
+            self._field(name, value)
 
     def plan(self, prepared: Prepared) -> None:
         recipe, training = prepared.recipe, prepared.recipe.training

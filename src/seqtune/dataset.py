@@ -17,8 +17,7 @@ from seqtune.data.table import Rows, Table
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
 from seqtune.recipe import Alphabet, DataSettings, Recipe
-
-UNLABELLED = -1
+from seqtune.splits import UNLABELLED
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,18 @@ class Dataset:
     ids: list[str]
     inputs: list[list[str]]  # one column, or two for pairs
     labels: np.ndarray
-    split: np.ndarray
-    groups: np.ndarray
+    targets: list[Target]  # as the user wrote them
+    file_of_row: np.ndarray  # counting the training files first
+    assignment: splits.Split
     notices: list[Notice]
+
+    @property
+    def split(self) -> np.ndarray:
+        return self.assignment.parts
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.assignment.groups
 
     def rows(self, part: int) -> np.ndarray:
         return np.flatnonzero(self.split == part)
@@ -49,7 +57,9 @@ class Dataset:
         return digest.hexdigest()
 
 
-def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
+def load_dataset(
+    recipe: Recipe, in_memory: Mapping[str, Table], saved_split: tuple[np.ndarray, np.ndarray] | None = None
+) -> Dataset:
     """`in_memory` holds tables that stand in for the files of train, valid or test."""
     data = recipe.data
     parts = {name: _read_part(data, name, in_memory) for name in splits.NAMES}
@@ -71,10 +81,13 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     task = recipe.task or guess_task(targets)
     kind = label_kind(task)
     labelled = kind.labelled(targets)
-    copies = splits.copies(inputs, cleaner.alphabet)
     given = np.repeat(range(len(parts)), [sum(map(len, part)) for part in parts.values()])
     given[~labelled] = UNLABELLED
-    split, groups = _split(recipe.seed, data, parts, given, copies, kind.strata(targets))
+    request = splits.Request(
+        recipe.seed, data, parts, inputs, cleaner.alphabet, given, kind.strata(targets), saved_split
+    )
+    assignment = splits.assign(request)
+    split = assignment.parts
     if not (split == splits.TRAIN).any():
         problem = f"no training row has a label in {listing(data.targets)}."
         raise UserError(problem, "Check --target and the split.", tables[0].source)
@@ -82,11 +95,12 @@ def load_dataset(recipe: Recipe, in_memory: Mapping[str, Table]) -> Dataset:
     labels = label_map.encode(targets, notices)
 
     ids = row_ids(rows, data.id, notices)
-    notices += missing_labels(labels, rows.where) + splits.audit(copies[labelled], split[labelled], labels[labelled])
-    notices += _split_advice(data, parts, split)
+    notices += missing_labels(labels, rows.where) + splits.audit(assignment, labels)
+    notices += assignment.notices
     data = data.model_copy(update={"alphabet": cleaner.alphabet})
     recipe = recipe.model_copy(update={"task": task, "data": data})
-    return Dataset(recipe, cleaner, label_map, ids, inputs, labels, split, groups, notices)
+    file_of_row = np.repeat(range(len(tables)), list(map(len, tables)))
+    return Dataset(recipe, cleaner, label_map, ids, inputs, labels, targets, file_of_row, assignment, notices)
 
 
 def input_cells(rows: Rows, name: str) -> list[str]:
@@ -171,53 +185,3 @@ def _detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> Alph
             f"One model reads both halves of a pair, but they look unlike: {kinds}.", "Choose with --alphabet."
         )
     return found[0]
-
-
-def _split(
-    seed: int,
-    data: DataSettings,
-    parts: Mapping[str, list[Table]],
-    given: np.ndarray,
-    copies: np.ndarray,
-    strata: list[str] | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's split and group. Only rows of the training files move."""
-    how, _, column = data.split.partition(":")
-    training_files = Rows(parts["train"])
-    size = len(training_files)
-    split, groups = given.copy(), copies
-    if how == "column":
-        named = splits.from_column(training_files.text(column), column, training_files.where)
-        split[:size] = np.where(given[:size] == UNLABELLED, UNLABELLED, named)
-    elif how == "group":
-        keys = training_files.text(column)
-        if "" in keys:
-            fix = "Give every row a group."
-            raise UserError(f"column {quote(column)} is empty.", fix, training_files.where(keys.index("")))
-        groups = splits.number_groups([*keys, *copies[size:].tolist()])
-    elif how == "random":
-        groups = np.arange(len(given))
-    has_validation = parts["valid"] or (split == splits.VALID).any()
-    free = np.flatnonzero(split == splits.TRAIN)
-    if how != "none" and not has_validation and len(free):
-        wanted = [splits.VALID] if parts["test"] or how == "column" else [splits.VALID, splits.TEST]
-        split[free] = splits.hold_out(groups[free], strata and [strata[row] for row in free], wanted, seed)
-    return split, groups
-
-
-def _split_advice(data: DataSettings, parts: Mapping[str, list[Table]], split: np.ndarray) -> list[Notice]:
-    notices = []
-    if data.split != "none" and not (split == splits.VALID).any():
-        message = "There are too few labelled rows or groups for validation, so the last weights are kept."
-        notices.append(Notice("no-validation", 1, message))
-    if data.split.startswith("group:") and parts["valid"]:
-        notices.append(
-            Notice("no-effect", 1, f"With --valid no training row is held out, so {data.split} does nothing.")
-        )
-    if data.split == "auto" and not parts["valid"] and not parts["test"]:
-        table = parts["train"][0]
-        for name in table.names:
-            if table.names.count(name) == 1 and name not in data.targets and splits.names_splits(table.text(name)):
-                message = f"Column {quote(name)} looks like a ready-made split. To use it, add --split column:{name}"
-                notices.append(Notice("split-column-unused", 1, message))
-    return notices

@@ -92,7 +92,7 @@ def choose_training(recipe: Recipe, lengths: np.ndarray, width: int) -> Recipe:
         "training.batch_size": batch_size,
         "training.epochs": epochs,
         "training.lr": rate,
-        "training.head_lr_factor": given.head_lr_factor or (1 if scratch else _head_factor(rate)),
+        "training.head_lr": given.head_lr or rate * (1 if scratch else _head_factor(rate)),
         "training.weight_decay": (0.3 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
     }
     return recipe.replace(chosen)

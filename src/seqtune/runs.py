@@ -15,10 +15,11 @@ from filelock import FileLock, Timeout
 
 from seqtune import splits
 from seqtune.data.writers import Columns, write_table
-from seqtune.dataset import UNLABELLED, Dataset
+from seqtune.dataset import Dataset
 from seqtune.errors import UserError
 from seqtune.hub import read_json
 from seqtune.recipe import Recipe, read_recipe
+from seqtune.splits import UNLABELLED
 
 FORMAT_VERSION = 1
 

@@ -56,6 +56,7 @@ def train(
     started = time.perf_counter()
     from seqtune import checks
     from seqtune.console import Console, run_summary
+    from seqtune.findings import describe
     from seqtune.runs import Identity, RunFolder
 
     def transformers_tokenizer(files: ModelFiles) -> Tokenizer:
@@ -65,7 +66,7 @@ def train(
 
     console = Console(quiet)
     dataset = _read(data, recipe, flags, set)
-    console.data(dataset)
+    console.fields(describe(dataset))
     prepared = checks.prepare(dataset, transformers_tokenizer, trust_remote_code)
     console.plan(prepared)
     console.notices(prepared.notices)
@@ -100,14 +101,14 @@ def check(
     **flags: Any,
 ) -> dict[str, Any]:
     """Read the data as `train` would, and return what `seqtune check --json` prints. Trains nothing."""
-    from seqtune import checks
     from seqtune.console import Console
+    from seqtune.findings import check, describe
     from seqtune.notices import Notice
 
     console = Console(quiet)
     dataset = _read(data, recipe, flags, set)
-    console.data(dataset)
-    prepared, findings = checks.check(dataset, trust_remote_code)
+    console.fields(describe(dataset))
+    prepared, findings = check(dataset, trust_remote_code)
     if prepared:
         console.plan(prepared)
     console.notices(Notice(**notice) for notice in findings["warnings"])
@@ -131,10 +132,10 @@ def demo(*, out: Location | None = None, quiet: bool = False, **flags: Any) -> R
 def _read(data: Any, recipe: Location | None, flags: dict[str, Any], sets: Mapping[str, Any] | None) -> Dataset:
     from seqtune import checks
     from seqtune.data.sources import training_source
-    from seqtune.recipe import compose
+    from seqtune.recipe import compose, read_recipe
 
     sources = {"train": training_source(data)} | {part: training_source(flags.get(part)) for part in ("valid", "test")}
     flags = flags | {part: sources[part][0] or None for part in ("valid", "test")}
     flags = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
-    settings = compose(None if recipe is None else Path(recipe), sources["train"][0], flags, sets or {})
+    settings = compose(None if recipe is None else read_recipe(Path(recipe)), sources["train"][0], flags, sets or {})
     return checks.read_data(settings, {part: table for part, (_, table) in sources.items() if table is not None})

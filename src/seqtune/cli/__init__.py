@@ -6,7 +6,8 @@ import signal
 import sys
 from typing import NoReturn
 
-from seqtune.cli.commands import app
+from seqtune.cli import models, records, splitting, tokenizers, training  # noqa: F401 (they add their commands)
+from seqtune.cli.app import app
 from seqtune.errors import TrainingError, UserError, printable
 
 

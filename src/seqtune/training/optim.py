@@ -18,14 +18,14 @@ _DECAYS: dict[str, Callable[[float], float]] = {
 
 def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
     """AdamW, with one peak rate for the backbone and one for the head. Biases and norms do not decay."""
-    assert settings.lr and settings.head_lr_factor
+    assert settings.lr
     groups: list[dict[str, Any]] = [
         {
             "params": [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays],
             "peak_lr": peak,
             "weight_decay": settings.weight_decay if decays else 0.0,
         }
-        for module, peak in ((network.backbone, settings.lr), (network.head, settings.lr * settings.head_lr_factor))
+        for module, peak in ((network.backbone, settings.lr), (network.head, settings.head_lr))
         for decays in (True, False)
     ]
     return torch.optim.AdamW(groups, fused=True)
@@ -33,5 +33,5 @@ def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.
 
 def rate_factor(settings: TrainingSettings, step: int, total: int) -> float:
     """The share of the peak rate at a step, counted from 1. As in Transformers, a warm-up starts from 0."""
-    done, warmup = step - 1, min(math.ceil(settings.warmup_ratio * total), total - 1)
-    return done / warmup if done < warmup else _DECAYS[settings.schedule]((done - warmup) / (total - warmup))
+    done, warmup = step - 1, min(math.ceil(0.06 * total), total - 1)
+    return done / warmup if done < warmup else _DECAYS["linear"]((done - warmup) / (total - warmup))

@@ -13,7 +13,7 @@ __all__ = ["Labels", "Target", "guess_task", "label_kind"]
 
 
 def label_kind(task: str) -> type[Labels]:
-    kind: type[Labels] = registry.resolve(registry.TASKS[task].labels)
+    kind: type[Labels] = registry.resolve(str(registry.TASKS[task].labels))
     return kind
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from seqtune import seeds
 from seqtune.data import alphabets
-from seqtune.errors import UserError, plural, quote
-from seqtune.notices import Notice
+from seqtune.errors import UserError, quote
 
 NAMES = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
+UNLABELLED = -1
 HELD_OUT_SHARE = 0.1
 
 _SPELLINGS = {
@@ -73,22 +73,3 @@ def from_column(cells: Sequence[str], name: str, where: Callable[[int], str]) ->
 def names_splits(cells: Sequence[str]) -> bool:
     values = {cell.lower() for cell in set(cells)}
     return len(values) > 1 and values <= _SPELLINGS.keys()
-
-
-def audit(copy_groups: np.ndarray, split: np.ndarray, labels: np.ndarray) -> list[Notice]:
-    """Count held-out rows that training has seen, and copies whose labels disagree."""
-    notices = []
-    seen = np.isin(copy_groups, copy_groups[split == TRAIN])
-    for part, name in ((TEST, "test"), (VALID, "validation")):
-        if leaked := int((seen & (split == part)).sum()):
-            message = (
-                f"The training rows include a copy of {plural(leaked, f'{name} row')} (of {(split == part).sum():,}), "
-                f"which flatters the {name} score."
-            )
-            notices.append(Notice("duplicates" if part == TEST else "duplicates-in-validation", leaked, message))
-    _, first_row, group_of_row = np.unique(copy_groups, return_index=True, return_inverse=True)
-    differs = (np.abs(labels - labels[first_row[group_of_row]]) > 0).any(axis=1)
-    if conflicts := len(np.unique(group_of_row[differs])):
-        message = f"Copies of {plural(conflicts, 'sequence')} carry different labels. All of them are kept."
-        notices.append(Notice("conflicting-labels", conflicts, message))
-    return notices

@@ -1,0 +1,1 @@
+"""What a run, ours or another tool's, says about its training."""

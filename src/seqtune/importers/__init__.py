@@ -1,0 +1,1 @@
+"""Other tools' run records, as recipes."""
