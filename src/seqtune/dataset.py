@@ -10,7 +10,7 @@ import numpy as np
 from seqtune import splits
 from seqtune.data import alphabets
 from seqtune.data.alphabets import Cleaner
-from seqtune.data.columns import guess_input
+from seqtune.data.columns import guess_input, guess_target
 from seqtune.data.labels import Labels, Target, guess_task, label_kind
 from seqtune.data.readers import Hints, read_table
 from seqtune.data.table import Rows, Table
@@ -65,22 +65,31 @@ def load_dataset(
     parts = {name: _read_part(data, name, in_memory) for name in splits.NAMES}
     if not parts["train"]:
         raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
+    task, notices = recipe.task, list[Notice]()
+    if not data.targets:
+        target, task = guess_target(parts["train"][0], task)
+        data = data.model_copy(update={"targets": (target,), "inputs": data.inputs or ("in",) * (target == "out")})
+        message = f"The target is taken from {quote(target)}. To change it, add --target."
+        notices.append(Notice("target-guessed", 1, message))
     data = _name_columns(data, parts["train"][0])
     tables = [table for part in parts.values() for table in part]
     if len({table.header for table in tables} - {None}) == 1:
         data = data.model_copy(update={"header": next(t.header for t in tables if t.header is not None)})
-    rows, notices = Rows(tables), list[Notice]()
+    rows = Rows(tables)
 
     raw = [input_cells(rows, name) for name in data.inputs]
     cleaner = Cleaner.fit(data.alphabet or _detect_alphabet(raw, data.inputs), raw)
     inputs = clean_inputs(cleaner, raw, rows, notices)
-    refuse_empty(inputs, data.inputs, rows)
 
     targets = [Target(name, rows.text(name), rows.where) for name in data.targets]
     notices += [notice for table in tables for notice in table.notices]
-    task = recipe.task or guess_task(targets)
+    task = task or guess_task(targets)
     kind = label_kind(task)
     labelled = kind.labelled(targets)
+    if task == "seq2seq":
+        labelled &= _with_input(inputs, rows, notices)
+    else:
+        refuse_empty(inputs, data.inputs, rows)
     given = np.repeat(range(len(parts)), [sum(map(len, part)) for part in parts.values()])
     given[~labelled] = UNLABELLED
     request = splits.Request(
@@ -122,6 +131,17 @@ def refuse_empty(inputs: Sequence[list[str]], names: Sequence[str], rows: Rows) 
             raise UserError(problem, "Fill in the sequence, or remove the row.", rows.where(column.index("")))
 
 
+def _with_input(inputs: Sequence[list[str]], rows: Rows, notices: list[Notice]) -> np.ndarray:
+    filled = np.all([list(map(bool, column)) for column in inputs], axis=0)
+    if empty := int((~filled).sum()):
+        message = (
+            f"The input is empty in {plural(empty, 'row')}; the first is at {rows.where(int(filled.argmin()))}. "
+            "They are left out of training and scores."
+        )
+        notices.append(Notice("empty-input", empty, message))
+    return filled
+
+
 def missing_labels(labels: np.ndarray, where: Callable[[int], str]) -> list[Notice]:
     missing = np.isnan(labels)
     affected, unused = missing.any(axis=1), int(missing.all(axis=1).sum())
@@ -158,10 +178,6 @@ def _read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) ->
 
 def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     """Replace column numbers and loose spellings by the first table's names, and guess the input."""
-    if not data.targets:
-        fix = "Name it with --target header:KEY, header:last or file." if table.is_fasta else ""
-        fix = fix or f"Name it with --target. The columns are {listing(table.names, 50)}."
-        raise UserError("seqtune needs to know what to predict.", fix, table.source)
     targets = tuple(map(table.find, data.targets))
     id_column = data.id and table.find(data.id)
     how, _, by = data.split.partition(":")

@@ -8,10 +8,27 @@ from seqtune.data.table import Table, matching_names
 from seqtune.errors import UserError, listing, plural
 from seqtune.notices import Notice
 
+USUAL_TARGETS = ("label", "labels", "target", "y")
+
 _INPUT_NAME = re.compile(
     r"(?i)(.*[_ ])?(seq|sequence|peptide|epitope|text|sentence|review|smiles)s?[_ ]?\d*|dna|rna|protein"
 )
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|(?i:nan?)")
+
+
+def guess_target(table: Table, task: str | None) -> tuple[str, str | None]:
+    """With no --target, the column whose name says that it is one, and the task."""
+    if task in (None, "seq2seq") and all(matching_names(name, table.names) for name in ("in", "out")):
+        return "out", "seq2seq"
+    usual = [name for name in table.names if name.casefold() in USUAL_TARGETS]
+    if task and len(usual) == 1:
+        return usual[0], task
+    fix = f"Name it with --target. The columns are {listing(table.names, 50)}."
+    if table.is_fasta:
+        fix = "Name it with --target header:KEY, header:last or file, or give a label for each residue with --labels."
+    if table.is_fasta or len(table.names) == 1:
+        fix += " To learn from the sequences alone, add --task mlm."
+    raise UserError("seqtune needs to know what to predict.", fix, table.source)
 
 
 def guess_input(table: Table, taken: Collection[str], unlikely: str = "") -> str:

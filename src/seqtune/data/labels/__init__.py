@@ -1,5 +1,6 @@
 """Targets: what kind they are, and how they turn into numbers and back."""
 
+import re
 from collections.abc import Sequence
 
 from seqtune import registry
@@ -8,6 +9,8 @@ from seqtune.data.labels.base import Labels, Target
 from seqtune.errors import UserError, listing, quote
 
 _MOST_INTEGER_CLASSES = 20
+_ID_COLUMN = re.compile(r"(?i)(.*[_ ])?(id|accession|uuid)")
+_ID = re.compile(r"(?=\D*\d)[\w.|:/-]+")
 
 __all__ = ["Labels", "Target", "guess_task", "label_kind"]
 
@@ -35,13 +38,20 @@ def guess_task(targets: Sequence[Target]) -> str:
         return "multilabel"
     distinct = len(set(present))
     if distinct > max(_MOST_INTEGER_CLASSES, len(present) / 2):
+        if not _names_rows(target.name, present):
+            return "seq2seq"
         raise UserError(
             f"column {quote(target.name)} has {distinct:,} different values in {len(present):,} rows, such as "
-            f"{quote(present[0])}, so it holds neither numbers nor classes.",
-            "Check --target. If these are classes, add --task classification.",
+            f"{quote(present[0])}, so it looks like row names.",
+            "Check --target. If these are classes, add --task classification; if text to write, --task seq2seq.",
             target.where(target.cells.index(present[0])),
         )
     return "classification"
+
+
+def _names_rows(name: str, present: list[str]) -> bool:
+    sample = present[:1000]
+    return bool(_ID_COLUMN.fullmatch(name)) or sum(bool(_ID.fullmatch(cell)) for cell in sample) > 0.8 * len(sample)
 
 
 def _guess_for_numbers(target: Target) -> str:

@@ -57,7 +57,8 @@ def is_lists(cells: Sequence[str]) -> bool:
         return True
     separator = list_separator(distinct)
     parts = Counter(part for cell in distinct for part in set(split_list(cell, separator)))
-    return len(parts) < len(distinct) or sum(count > 1 for count in parts.values()) > len(parts) / 2
+    repeated = sum(count > 1 for count in parts.values())
+    return repeated > len(parts) / 2 or (len(parts) < len(distinct) and repeated > len(parts) / 10)
 
 
 def is_bracketed(cell: str) -> bool:
