@@ -41,7 +41,7 @@ def test_published_tokenizers_match_transformers(published, name):
     texts = [*AWKWARD, "word " * 300]  # MiniLM's file would cut this at 128
     theirs = transformers.AutoTokenizer.from_pretrained(files.folder)
     for inputs in ([texts], [texts, texts[::-1]]):
-        expected = [token for row in theirs(*inputs)["input_ids"] for token in row]
+        expected = [token for row in theirs(*inputs, split_special_tokens=True)["input_ids"] for token in row]
         assert batch_of(read_tokenizer(files), inputs, "text", 1000).tokens.tolist() == expected
 
 
