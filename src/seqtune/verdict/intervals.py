@@ -96,7 +96,9 @@ def cluster_notices(groups: np.ndarray) -> list[Notice]:
     if _effective(groups) >= _FEWEST_CLUSTERS or len(groups) < _FEWEST_CLUSTERS:
         return []
     clusters = len(np.unique(groups))
-    found = f"form only {plural(clusters, 'cluster')}" if clusters < _FEWEST_CLUSTERS else "are mostly in a few clusters"
+    found = (
+        f"form only {plural(clusters, 'cluster')}" if clusters < _FEWEST_CLUSTERS else "are mostly in a few clusters"
+    )
     message = (
         f"The {plural(len(groups), 'scored row')} {found}, so the intervals treat rows as unrelated. "
         "They hold for these clusters, and are too narrow for new ones."

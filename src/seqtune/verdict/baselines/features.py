@@ -4,13 +4,14 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 Matrix = sparse.csr_array
-Terms = tuple[np.ndarray, np.ndarray]  # the hashes of all rows, end to end, and how many each row has
+Terms = tuple[np.ndarray, np.ndarray]  # the hash of each term, and its row
 Reader = Callable[[Sequence[str]], Terms]
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -22,6 +23,15 @@ def kmers(k: int) -> Reader:
     return lambda sequences: _windows(*_letters(sequences), k)
 
 
+def kmers_up_to(longest: int) -> Reader:
+    def read(sequences: Sequence[str]) -> Terms:
+        letters, lengths = _letters(sequences)
+        hashes, rows = zip(*(_windows(letters, lengths, k) for k in range(1, longest + 1)), strict=True)
+        return np.concatenate(hashes), np.concatenate(rows)
+
+    return read
+
+
 def characters(k: int) -> Reader:
     """K-mers of text, in which case is folded and the ends count as spaces."""
     return lambda texts: _windows(*_letters([f" {text.casefold()} " for text in texts]), k)
@@ -31,9 +41,9 @@ def words(with_pairs: bool) -> Reader:
     def read(texts: Sequence[str]) -> Terms:
         rows = [_WORD.findall(text.casefold()) for text in texts]
         if with_pairs:
-            rows = [[*row, *map(" ".join, zip(row, row[1:], strict=False))] for row in rows]  # noqa: RUF007
+            rows = [[*row, *map(" ".join, pairwise(row))] for row in rows]
         hashes = [zlib.crc32(word.encode(errors="replace")) for row in rows for word in row]
-        return np.array(hashes, dtype=np.uint64), np.array(list(map(len, rows)))
+        return np.array(hashes, dtype=np.uint64), _rows(np.array(list(map(len, rows))))
 
     return read
 
@@ -41,7 +51,7 @@ def words(with_pairs: bool) -> Reader:
 def positions(sequences: Sequence[str]) -> Terms:
     """Each letter together with its place."""
     letters, lengths = _letters(sequences)
-    return _places(lengths).astype(np.uint64) << np.uint64(32) | letters, lengths
+    return _places(lengths).astype(np.uint64) << np.uint64(32) | letters, _rows(lengths)
 
 
 @dataclass(frozen=True)
@@ -55,38 +65,43 @@ class Vocabulary:
     @classmethod
     def fit(cls, reader: Reader, sequences: Sequence[str], most: int) -> tuple[Self, Matrix]:
         """With the counts of these sequences. Only the `most` commonest terms get a column of their own."""
-        hashes, lengths = reader(sequences)
+        hashes, rows = reader(sequences)
         terms, uses = np.unique(hashes, return_counts=True)
         if len(terms) > most:
             terms = np.sort(terms[np.argsort(-uses, kind="stable")[:most]])
-        counts = _count(terms, hashes, lengths)
+        counts = _count(terms, hashes, rows, len(sequences))
         rows_with = np.bincount(counts.indices, minlength=counts.shape[1])
         return cls(reader, terms, 1 + np.log((1 + len(sequences)) / (1 + rows_with))), counts
 
     def counts(self, sequences: Sequence[str]) -> Matrix:
-        return _count(self.terms, *self.reader(sequences))
+        return _count(self.terms, *self.reader(sequences), len(sequences))
 
     def tfidf(self, counts: Matrix) -> Matrix:
         """Rows of length 1."""
         values = counts.data * self.rarity[counts.indices]
-        row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+        row = _rows(np.diff(counts.indptr))
         values /= np.sqrt(np.bincount(row, weights=values**2))[row]
         return Matrix((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
-def _count(terms: np.ndarray, hashes: np.ndarray, lengths: np.ndarray) -> Matrix:
+def _count(terms: np.ndarray, hashes: np.ndarray, rows: np.ndarray, size: int) -> Matrix:
     columns = np.searchsorted(terms, hashes)
     unseen = np.append(terms, np.uint64(0))[columns] != hashes
     columns[unseen] = len(terms) + hashes[unseen] % _UNSEEN_COLUMNS
     width = len(terms) + _UNSEEN_COLUMNS
-    cells, counts = np.unique(np.repeat(np.arange(len(lengths)) * width, lengths) + columns, return_counts=True)
-    starts = np.searchsorted(cells, np.arange(len(lengths) + 1) * width).astype(np.int32)
-    return Matrix((counts.astype(np.float64), (cells % width).astype(np.int32), starts), shape=(len(lengths), width))
+    cells, counts = np.unique(rows * width + columns, return_counts=True)
+    starts = np.searchsorted(cells, np.arange(size + 1) * width).astype(np.int32)
+    return Matrix((counts.astype(np.float64), (cells % width).astype(np.int32), starts), shape=(size, width))
 
 
-def _letters(sequences: Sequence[str]) -> Terms:
+def _letters(sequences: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The letters of all sequences, end to end, and how many each has."""
     letters = np.frombuffer("".join(sequences).encode("utf-32-le", "replace"), dtype="<u4")
     return letters.astype(np.uint64), np.array(list(map(len, sequences)))
+
+
+def _rows(lengths: np.ndarray) -> np.ndarray:
+    return np.repeat(np.arange(len(lengths)), lengths)
 
 
 def _places(lengths: np.ndarray) -> np.ndarray:
@@ -98,4 +113,4 @@ def _windows(letters: np.ndarray, lengths: np.ndarray, k: int) -> Terms:
     for offset in range(1, k):
         hashes *= _MIXER
         hashes[:-offset] += letters[offset:]
-    return hashes[_places(lengths) < np.repeat(counts, lengths)], counts
+    return hashes[_places(lengths) < np.repeat(counts, lengths)], _rows(counts)

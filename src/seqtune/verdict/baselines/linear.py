@@ -31,8 +31,13 @@ class Linear:
 def tune(
     features: Matrix, targets: np.ndarray, held_features: Matrix, held_targets: np.ndarray, logistic: bool
 ) -> tuple[float, Linear]:
-    """The lowest held-out loss, and its model. Targets are standardised numbers or 0 and 1, with NaN if missing."""
-    fit, held = _Fit(features, targets, logistic), _Loss(held_targets, logistic)
+    """The lowest held-out loss, and its model. Targets are numbers, or 0 and 1, with NaN where one is missing."""
+    mean, scale = np.zeros(1), np.ones(1)
+    if not logistic:
+        mean = column_means(targets)
+        scale = np.sqrt(column_means((targets - mean) ** 2))
+        scale[scale == 0] = 1
+    fit, held = _Fit(features, (targets - mean) / scale, logistic), _Loss((held_targets - mean) / scale, logistic)
     best, last_gain = None, 0.0
     for penalty in _PENALTIES:
         model = fit.solve(penalty)
@@ -45,7 +50,13 @@ def tune(
             break
         last_gain = gain
     assert best
-    return best
+    loss, model = best
+    return loss, Linear(model.weights * scale, model.intercepts * scale + mean)
+
+
+def column_means(values: np.ndarray) -> np.ndarray:
+    """Of the values that are there, and 0 if none is."""
+    return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
 
 
 class _Loss:
@@ -93,7 +104,9 @@ class _Fit:
         weights = self.point[:-1].copy()
         return Linear(weights, self.unit * self.point[-1] - self.centre @ weights)
 
-    def _direction(self, gradient: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def _direction(
+        self, gradient: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray, goal: np.ndarray
+    ) -> np.ndarray:
         answer, residual, search = np.zeros_like(gradient), -gradient, -gradient
         size = _dot(residual, residual)
         for _ in range(_MOST_DIRECTIONS):
