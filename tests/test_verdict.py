@@ -90,7 +90,7 @@ def test_one_hot_finds_a_position_and_needs_equal_lengths():
     classes[3] = "only in test"
     verdict = verdict_on(data({"x": DNA, "y": classes}, input="x"), metric="mcc")
     assert (verdict.comparison.baseline, verdict.baselines["onehot"]["test"]["accuracy"]) == ("onehot", 0.99)
-    assert (verdict.comparison.p, codes(verdict)) == (1, ["baseline-not-beaten"])
+    assert "is not clearly better than the one-hot baseline" in verdict.notices[0].message
     assert "onehot" not in verdict_on(data({"x": [*DNA[1:], "ACGT"], "y": classes}, input="x"), metric="mcc").baselines
 
 
