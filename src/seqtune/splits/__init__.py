@@ -1,7 +1,8 @@
 """Who is held out, and whether training has seen them."""
 
-from seqtune.splits.assign import Request, Split, assign
+from seqtune.splits.assign import assign
 from seqtune.splits.leaks import audit
 from seqtune.splits.shares import NAMES, TEST, TRAIN, UNLABELLED, VALID, hold_out
+from seqtune.splits.split import Request, Split
 
 __all__ = ["NAMES", "TEST", "TRAIN", "UNLABELLED", "VALID", "Request", "Split", "assign", "audit", "hold_out"]

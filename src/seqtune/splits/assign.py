@@ -1,97 +1,107 @@
-"""Give each row its split, in the way that the recipe asks for."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
+"""Give each row its split and its group, in the way that the recipe asks for, and find what leaks."""
 
 import numpy as np
 
-from seqtune.data.table import Rows, Table
+from seqtune.data.table import Rows
 from seqtune.errors import UserError, quote
-from seqtune.notices import Notice
-from seqtune.recipe import DataSettings
-from seqtune.splits import shares
-from seqtune.splits.shares import UNLABELLED
+from seqtune.splits import advice, leaks, mmseqs, shares
+from seqtune.splits.methods import Divider, group_column
+from seqtune.splits.relations import Relations
+from seqtune.splits.shares import TEST, TRAIN, UNLABELLED, VALID
+from seqtune.splits.split import Request, Split
 
-_METHODS = {
-    "auto": "at random, copies kept together",
-    "random": "at random",
-    "none": "nothing held out",
-    "group": "groups of {} kept together",
-    "column": "from column {}",
-}
-
-
-@dataclass(frozen=True)
-class Request:
-    """Arrays and columns have an entry for each row of the training, validation and test files, in that order."""
-
-    seed: int
-    data: DataSettings
-    parts: Mapping[str, list[Table]]
-    inputs: list[list[str]]  # cleaned
-    alphabet: str
-    given: np.ndarray  # the split of each row's file, or UNLABELLED
-    strata: list[str] | None
-    saved: tuple[np.ndarray, np.ndarray] | None = None  # each row's split and group, from the run being resumed
-
-
-@dataclass(frozen=True)
-class Split:
-    parts: np.ndarray
-    groups: np.ndarray  # related rows share a number
-    copies: np.ndarray  # so do exact copies
-    method: str  # for people
-    notices: list[Notice]
+_AUTOMATIC = ("auto", "similarity", "position", "random")
 
 
 def assign(request: Request) -> Split:
     data = request.data
-    copies = shares.copies(request.inputs, request.alphabet)
-    parts, groups = _split(request, copies)
     how, _, column = data.split.partition(":")
-    method = "as in the files" if data.valid and how != "column" else _METHODS[how].format(quote(column))
-    return Split(parts, groups, copies, method, _split_advice(data, request.parts, parts))
+    _refuse_conflicts(request)
+    parts = _as_given(request)
+    relations = Relations(request.inputs, request.alphabet, data, np.flatnonzero(parts != UNLABELLED))
+    brought = bool((parts > TRAIN).any())
+    free, wanted = np.flatnonzero(parts == TRAIN), _wanted(request, parts)
 
-
-def _split(request: Request, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's split and group. Only rows of the training files move."""
-    seed, data, parts, given, strata = request.seed, request.data, request.parts, request.given, request.strata
-    how, _, column = data.split.partition(":")
-    training_files = Rows(parts["train"])
-    size = len(training_files)
-    split, groups = given.copy(), copies
-    if how == "column":
-        named = shares.from_column(training_files.text(column), column, training_files.where)
-        split[:size] = np.where(given[:size] == UNLABELLED, UNLABELLED, named)
+    groups, folds, division = np.full(len(parts), -1), None, None
+    method = "nothing held out" if how == "none" and not brought else "as in the files"
+    if wanted and len(free):
+        division = Divider(request, relations, free, wanted).divide()
+        parts[free], method = division.parts, division.method
+        method = f"test as in the file; for validation, {method}" if request.parts["test"] else method
+        if division.groups_are_related:
+            groups[free] = shares.renumber(division.groups)
+        if division.folds is not None:
+            folds = np.zeros(len(parts), np.int64)
+            folds[free] = division.folds
+            method += f"; fold {data.fold or 1} of {data.folds}"
     elif how == "group":
-        keys = training_files.text(column)
-        if "" in keys:
-            fix = "Give every row a group."
-            raise UserError(f"column {quote(column)} is empty.", fix, training_files.where(keys.index("")))
-        groups = shares.number_groups([*keys, *copies[size:].tolist()])
-    elif how == "random":
-        groups = np.arange(len(given))
-    has_validation = parts["valid"] or (split == shares.VALID).any()
-    free = np.flatnonzero(split == shares.TRAIN)
-    if how != "none" and not has_validation and len(free):
-        wanted = [shares.VALID] if parts["test"] or how == "column" else [shares.VALID, shares.TEST]
-        split[free] = shares.hold_out(groups[free], strata and [strata[row] for row in free], wanted, seed)
-    return split, groups
+        groups[free] = group_column(request, column)[free]
+    method = f"from column {quote(column)}" if how == "column" else method
+
+    resumed = request.saved if how in _AUTOMATIC and request.saved and len(request.saved[0]) == len(parts) else None
+    changed = bool(resumed and (resumed[0] != parts).any())
+    if resumed:
+        parts, groups = np.array(resumed[0]), np.array(resumed[1])
+    else:
+        groups = _complete(groups, parts, relations, folds is not None)
+
+    search = leaks.Search(relations, parts)
+    leaked = exact = (parts > TRAIN) & np.isin(relations.copies, relations.copies[parts == TRAIN])
+    # Where whole clusters were held out there is nothing to find, and the search waits until identities are asked for.
+    sealed = division and division.keeps_relatives and not brought and not changed
+    if relations.meaningful and not sealed and not (division and division.inseparable):
+        leaked = exact | search.related
+    notices = (division.notices if division else []) + advice.on_split(request, parts, relations, division is not None)
+    return Split(parts, groups, relations.copies, method, notices, leaked, exact, folds, search.identities)
 
 
-def _split_advice(data: DataSettings, parts: Mapping[str, list[Table]], split: np.ndarray) -> list[Notice]:
-    notices = []
-    if data.split != "none" and not (split == shares.VALID).any():
-        message = "There are too few labelled rows or groups for validation, so the last weights are kept."
-        notices.append(Notice("no-validation", 1, message))
-    if data.split.startswith("group:") and parts["valid"]:
-        notices.append(
-            Notice("no-effect", 1, f"With --valid no training row is held out, so {data.split} does nothing.")
-        )
-    if data.split == "auto" and not parts["valid"] and not parts["test"]:
-        table = parts["train"][0]
-        for name in table.names:
-            if table.names.count(name) == 1 and name not in data.targets and shares.names_splits(table.text(name)):
-                message = f"Column {quote(name)} looks like a ready-made split. To use it, add --split column:{name}"
-                notices.append(Notice("split-column-unused", 1, message))
-    return notices
+def _refuse_conflicts(request: Request) -> None:
+    data = request.data
+    if data.fold and data.fold > (data.folds or 0):
+        problem = f"data.fold is {data.fold}, but data.folds (--folds) is {data.folds or 'not set'}."
+        raise UserError(problem, "Folds are counted from 1 up to data.folds.")
+    if data.folds and (request.parts["test"] or data.split == "none" or data.split.startswith("column:")):
+        other = "--test" if request.parts["test"] else f"--split {data.split}"
+        fix = "Leave out one of them. To cross-validate over the values of a column, use --split group:COLUMN."
+        raise UserError(f"--folds tests on each row in turn, which does not go with {other}.", fix)
+    if data.cluster_with == "mmseqs2" and not request.saved:
+        mmseqs.program(request.alphabet)
+
+
+def _as_given(request: Request) -> np.ndarray:
+    """Each row's split by its file, or by the column that names it. Only rows of the training files move."""
+    how, _, column = request.data.split.partition(":")
+    parts = request.given.copy()
+    if how == "column":
+        rows = Rows(request.parts["train"])
+        named = shares.from_column(rows.text(column), column, rows.where)
+        parts[: len(rows)] = np.where(parts[: len(rows)] == UNLABELLED, UNLABELLED, named)
+    return parts
+
+
+def _wanted(request: Request, parts: np.ndarray) -> list[int]:
+    """The parts that must be taken from the training rows."""
+    data = request.data
+    if data.split == "none":
+        return []
+    if request.parts["valid"] or (parts == VALID).any():
+        return [TEST] if data.folds else []
+    return [VALID] if request.parts["test"] or data.split.startswith("column:") else [VALID, TEST]
+
+
+def _complete(groups: np.ndarray, parts: np.ndarray, relations: Relations, all_tested: bool) -> np.ndarray:
+    """Group the rows that have no group yet, so that the bootstrap can resample every held-out part."""
+    groups, size = groups.copy(), len(groups)
+    scored = np.flatnonzero((groups < 0) & (parts >= (TRAIN if all_tested else VALID)))
+    groups[scored] = size + shares.renumber(relations.clusters(scored))
+    alone = 2 * size + relations.copies
+    for part in () if all_tested else (VALID, TEST):
+        rows = np.flatnonzero(parts == part)
+        names, counts = np.unique(groups[rows], return_counts=True)
+        if len(rows) >= 10 and counts.max() > len(rows) / 2:  # resampling would only ever draw that one
+            largest = rows[groups[rows] == names[counts.argmax()]]
+            groups[largest] = alone[largest]
+    # A training row joins its held-out copy.
+    of_copy = 2 * size + np.arange(size)
+    of_copy[relations.copies[scored]] = groups[scored]
+    return shares.renumber(np.where(groups < 0, of_copy[relations.copies], groups))
