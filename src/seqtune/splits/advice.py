@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from seqtune.data.table import Rows
 from seqtune.errors import listing, plural, quote
 from seqtune.notices import Notice
 from seqtune.splits import shares
@@ -51,7 +52,8 @@ def _uneven(request: Request, parts: np.ndarray) -> list[Notice]:
         counts = Counter(strata[row] for row in np.flatnonzero(parts == TRAIN).tolist())
         seen = {strata[row] for row in tested.tolist()}
         if absent := [name for name, count in counts.items() if count >= _ENOUGH_ROWS and name not in seen]:
-            problems.append(f"no test row has the label {listing(absent)}")
+            cells = Rows(request.parts["train"]).text(request.data.targets[0])  # strata are not the user's words
+            problems.append(f"no test row has the label {listing(cells[strata.index(name)] for name in absent)}")
     if not problems:
         return []
     return [Notice("uneven-split", len(problems), f"Large groups are kept whole, so {' and '.join(problems)}.")]
