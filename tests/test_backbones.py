@@ -159,9 +159,11 @@ def test_a_weight_of_another_shape_is_an_error(models, tmp_path):
         load_backbone(find_model(str(folder)), None, False)
 
 
-def test_a_pre_norm_checkpoint_is_not_mistaken_for_bert(models, tmp_path):
-    folder = edited_copy(models["bert"], tmp_path, lambda config: config | {"pre_layer_norm": True})
-    with pytest.raises(UserError, match="wrong results"):
+def test_a_gena_model_that_we_cannot_run_is_not_mistaken_for_bert(models, tmp_path):
+    folder = edited_copy(
+        models["bert"], tmp_path, lambda config: config | {"sparse_config_cls": "x:FixedSparsityConfig"}
+    )
+    with pytest.raises(UserError, match="GENA-LM model of a kind"):
         load_backbone(find_model(str(folder)), None, False)
 
 

@@ -3,36 +3,70 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, batch_of, sequences
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from tiny_models import new_model, random_pack
 from torch.nn import functional
 
-from seqtune import defaults
-from seqtune.data.vocabularies import new_tokenizer
 from seqtune.model import linear
-from seqtune.model.attention import attend, group_sequences
-from seqtune.model.backbones.scratch import Scratch
+from seqtune.model.attention import Heads, Pattern, plan_attention
+from seqtune.model.attention.blocks import GatheredBlocks
 from seqtune.model.dropout import add_dropped, dropout
 from seqtune.model.stem import ConvolutionStem
-from seqtune.recipe import Recipe
 
-DNA = new_tokenizer("dna", [])
+CPU = torch.device("cpu")
 
 
-@given(st.lists(st.integers(1, 90), min_size=1, max_size=12), st.integers(0, 5), st.sampled_from([0.0, 1e-9]))
-def test_attention_equals_dense_attention_under_a_block_mask(lengths, filler, rate):
-    # The tiny rate drops nothing, but takes the path that dropout takes.
-    torch.manual_seed(0)
-    tokens, heads = sum(lengths), 2
-    qkv = torch.randn(tokens + filler, 3 * 8, requires_grad=True)
-    query, key, value = qkv[:tokens].view(tokens, 3, heads, 4).permute(1, 2, 0, 3)
-    same_sequence = torch.block_diag(*(torch.ones(length, length) for length in lengths))
-    dense = ((query @ key.mT / 2 + same_sequence.log()).softmax(-1) @ value).transpose(0, 1).flatten(1)
-    packed = attend(qkv, group_sequences(np.array(lengths), CPU), heads, rate)
-    torch.testing.assert_close(packed, functional.pad(dense, (0, 0, 0, filler)), atol=1e-5, rtol=0)
-    gradients = [torch.autograd.grad(output.sin().sum(), qkv)[0] for output in (packed, dense)]
+def dense_attention(query, key, value, seen):
+    """Each of (tokens, heads, 4), and `seen` of (heads or 1, queries, keys)."""
+    scores = torch.einsum("qhd,khd->hqk", query, key) / 2
+    return torch.einsum("hqk,khd->qhd", scores.masked_fill(~seen, -torch.inf).softmax(-1), value).flatten(1)
+
+
+def assert_same_with_gradients(packed, dense, inputs):
+    torch.testing.assert_close(packed, functional.pad(dense, (0, 0, 0, len(packed) - len(dense))), atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad(output.sin().sum(), inputs) for output in (packed, dense)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+# The tiny rate drops nothing, but takes the path that dropout takes.
+RATES = st.sampled_from([0.0, 1e-9])
+
+
+@pytest.mark.parametrize("kind", ["plain", "causal", "window", "layout"])
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 40) | st.integers(125, 150), min_size=1, max_size=5), st.integers(0, 5), RATES)
+def test_attention_equals_dense_attention_under_a_mask(kind, lengths, filler, rate):
+    torch.manual_seed(0)
+    tokens, layout = sum(lengths), (torch.rand(2, 38, 38) < 0.05) | torch.eye(38, dtype=torch.bool)
+    layout[:, : filler % 3] = layout[:, :, : filler % 3] = True
+    places = torch.cat([torch.arange(length) for length in lengths])
+    options, rule = {
+        "plain": ({}, True),
+        "causal": ({"causal": True}, places <= places[:, None]),
+        "window": ({"window": 13 + filler % 4}, (places - places[:, None]).abs() <= 13 + filler % 4),
+        "layout": ({"layout": layout.numpy(), "block": 4}, layout[:, places[:, None] // 4, places // 4]),
+    }[kind]
+    seen = torch.block_diag(*(torch.ones(length, length) for length in lengths)).bool() & rule
+    qkv = torch.randn(tokens + filler, 3 * 8, requires_grad=True)
+    attention = plan_attention(Pattern(np.array(lengths), CPU, **options))
+    if kind in ("window", "layout") and max(lengths) > 120:
+        assert any(isinstance(kernel, GatheredBlocks) for kernel in attention.kernels)
+    dense = dense_attention(*qkv[:tokens].view(tokens, 3, 2, 4).unbind(1), seen)
+    assert_same_with_gradients(attention(qkv, Heads(2, 0.5, rate)), dense, qkv)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.integers(1, 70), st.integers(1, 70)), min_size=1, max_size=8), RATES)
+def test_cross_attention_sees_only_its_own_source(shapes, rate):
+    torch.manual_seed(0)
+    lengths, key_lengths = np.array(shapes).T
+    query = torch.randn(lengths.sum() + 2, 8, requires_grad=True)
+    key_value = torch.randn(key_lengths.sum() + 3, 16, requires_grad=True)
+    seen = torch.block_diag(*(torch.ones(shape) for shape in shapes)).bool()
+    dense = dense_attention(query[:-2].view(-1, 2, 4), *key_value[:-3].view(-1, 2, 2, 4).unbind(1), seen)
+    packed = plan_attention(Pattern(lengths, CPU, key_lengths))(query, Heads(2, 0.5, rate), key_value)
+    assert_same_with_gradients(packed, dense, [query, key_value])
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.1, 0.5])
@@ -70,7 +104,7 @@ def test_onednn_is_given_up_when_its_operator_fails(monkeypatch):
 def test_stem_gives_each_sequence_what_a_plain_convolution_gives_it_alone(lengths, stride):
     torch.manual_seed(0)
     stem = ConvolutionStem(6, 10, [9, 5], stride)
-    batch = batch_of(DNA, [["A" * length for length in lengths]], "dna")
+    batch = random_pack(lengths)
     letters = torch.randn(len(batch.tokens), 6)
     expected = []
     for alone in letters.split(batch.lengths.tolist()):
@@ -83,10 +117,7 @@ def test_stem_gives_each_sequence_what_a_plain_convolution_gives_it_alone(length
 
 @pytest.mark.parametrize("stride", [1, 2, 4, 8])
 def test_scratch_model_never_looks_across_packed_sequences(stride):
-    torch.manual_seed(0)
-    recipe = Recipe().replace({"model.name": "scratch:tiny", "data.alphabet": "dna", "model.stride": stride})
-    model = Scratch(defaults.scratch_config(recipe, len(DNA.vocabulary), np.array([30]))).eval()
-    batch = batch_of(DNA, [sequences(5, shortest=1, longest=30)], "dna")
+    model, batch = new_model(stride=stride, language_head=False), random_pack([30, 3, 17, 8, 21])
     embedded = []
     model.words.register_forward_hook(lambda module, inputs, output: embedded.append(output))
     states = model(batch)

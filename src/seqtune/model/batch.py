@@ -30,6 +30,12 @@ class PackedBatch:
         )
         return cls(tokens, segments, torch.as_tensor(pack.special, device=device), pack.lengths, pack.windows)
 
+    @classmethod
+    def of_tokens(cls, tokens: Tensor, lengths: np.ndarray) -> "PackedBatch":
+        """Plain sequences, each a row of its own, with one segment and no token marked as special."""
+        zeros = torch.zeros_like(tokens)
+        return cls(tokens, zeros, zeros.bool(), lengths, np.ones_like(lengths))
+
     @property
     def device(self) -> torch.device:
         return self.tokens.device

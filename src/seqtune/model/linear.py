@@ -1,9 +1,11 @@
-"""A linear layer that takes the faster matrix multiply where torch's default is slow.
+"""Linear layers that join into one product, and take the faster matrix multiply where torch's default is slow.
 
 On AMD processors with AVX-512, torch's fp32 default (MKL) runs at under half the speed of oneDNN, which torch also
 ships. oneDNN is reached through a private operator, so it is tried once against the default before it is used.
 """
 
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,22 +21,80 @@ ROW_MULTIPLE = 32
 _FEWEST_ROWS = 128
 _NARROWEST = 128
 
+Join = Callable[[Sequence[Tensor]], Tensor]
+
+_prepared: dict[Hashable, tuple[Sequence[Tensor], Tensor]] | None = None
+
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        suits = input.is_cpu and input.ndim == 2 and len(input) >= _FEWEST_ROWS and len(input) % ROW_MULTIPLE == 0
-        if suits and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and onednn_is_faster():
-            output: Tensor = OneDnnLinear.apply(input, self.weight, self.bias)
-            return output
-        return functional.linear(input, self.weight, self.bias)
+        return project(input, [self.weight], [self.bias])
 
     def reset_parameters(self) -> None:
         """Every weight is loaded or drawn by its model, so torch's own draw would only cost time."""
 
 
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """A promise that no weight changes inside, so that each is joined and cast only once.
+
+    Gradients still reach the parameters, over any number of backward passes. Sharded weights come and go, so they
+    are not fixed.
+    """
+    global _prepared
+    outer = _prepared
+    _prepared = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        _prepared = outer
+
+
+def project(
+    rows: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], join: Join | None = None
+) -> Tensor:
+    """Several linear layers as one product, with their outputs side by side. Either all have a bias, or none.
+
+    `join` may reorder the outputs. It must save nothing for the backward pass, as views and `cat` do not.
+    """
+    device = rows.device.type
+    cast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    present = [bias for bias in biases if bias is not None]
+    weight, bias = _prepare(weights, join, cast), _prepare(present, join, cast) if present else None
+    suits = rows.is_cpu and rows.ndim == 2 and len(rows) >= _FEWEST_ROWS and len(rows) % ROW_MULTIPLE == 0
+    if suits and rows.dtype == torch.float32 and cast is None and onednn_is_faster():
+        output: Tensor = OneDnnLinear.apply(rows, weight, bias)
+        return output
+    return functional.linear(rows, weight, bias)
+
+
+def filled(rows: Tensor) -> Tensor:
+    """Add rows of zeros up to a count that suits oneDNN."""
+    filler = -len(rows) % ROW_MULTIPLE
+    if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS:
+        return rows
+    return torch.cat([rows, rows.new_zeros(filler, *rows.shape[1:])])
+
+
+def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | None) -> Tensor:
+    if len(parts) == 1 and cast is None:
+        return parts[0]
+    if torch.compiler.is_compiling() or _prepared is None:
+        return _joined(parts, join)
+    key = (cast, torch.is_grad_enabled(), *((id(part), part.requires_grad) for part in parts))
+    if key not in _prepared:
+        joined = _joined(parts, join)
+        _prepared[key] = parts, joined.to(cast or joined.dtype)  # holding the parts keeps their ids theirs
+    return _prepared[key][1]
+
+
+def _joined(parts: Sequence[Tensor], join: Join | None) -> Tensor:
+    return parts[0] if len(parts) == 1 else join(parts) if join else torch.cat(list(parts))
+
+
 class OneDnnLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
         return _product(rows, weight, bias)
 
