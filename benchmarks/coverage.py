@@ -14,7 +14,8 @@ from scipy.special import expit, softmax
 from seqtune.verdict import intervals
 from seqtune.verdict.scoring import Predictions
 
-TASKS = ("regression", "classification", "multilabel", "seq2seq")
+# Each task, and the metric of its paired test.
+TASKS = {"regression": "spearman", "classification": "mcc", "multilabel": "mcc", "seq2seq": "token_error_rate"}
 
 
 def simulate(task: str, clusters: int, rng: np.random.Generator) -> tuple[Predictions, Predictions, np.ndarray]:
@@ -50,8 +51,7 @@ def measure(task: str, clusters: int, trials: int, true: dict[str, float]) -> di
         for unit, numbers in {"clusters": groups, "rows": np.arange(len(groups))}.items():
             for metric, interval in intervals.intervals_of(first, numbers, trial).items():
                 counts[metric, unit] += bool(interval and interval[0] <= true[metric] <= interval[1])
-        metric = list(true)[1]
-        counts["differs"] += (intervals.difference(first, second, metric, groups, trial).p or 0) < 0.05
+        counts["differs"] += (intervals.difference(first, second, TASKS[task], groups, trial).p or 0) < 0.05
     return {m: tuple(counts[key] / trials for key in ((m, "clusters"), (m, "rows"), "differs")) for m in true}
 
 
@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--task", action="append", choices=TASKS, help="default: all")
     parser.add_argument("--clusters", type=int, nargs="+", default=[10, 30, 100])
-    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--trials", type=int, default=200)
     arguments = parser.parse_args()
     print("| Task | Clusters | Covered, by clusters | By rows | Equal models differ | Each metric, by clusters |")
     print("|---" * 6 + "|")

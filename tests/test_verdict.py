@@ -168,3 +168,9 @@ def test_much_data_is_sampled_and_counted(gc, monkeypatch):
     verdict = verdict_on(gc)
     assert [(notice.code, notice.count) for notice in verdict.notices] == [("baseline-sampled", 80)]
     assert verdict.baselines["kmer"]["test"]["pearson"] > 0.85
+
+
+def test_an_outlier_does_not_make_a_good_model_look_constant(gc):
+    labels = gc.labels.copy()
+    labels[3] = 1e9
+    assert codes(verdict_on(replace(gc, labels=labels), gc.labels, baselines=False)) == []

@@ -17,7 +17,7 @@ from seqtune.verdict.intervals import Intervals, cluster_notices, intervals_of
 from seqtune.verdict.scoring import Predictions, merit, truth_of
 
 _TEXT_METRIC = "chrf"  # for when a run is judged by its loss, which a baseline that copies does not have
-_FLAT = 1e-3  # predictions that vary by less than this share of the labels' spread are one value
+_FLAT = 0.01  # predictions that vary by less than this share of the labels' spread are one value
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,8 @@ def _with_baselines(
 
 
 def _without_duplicates(dataset: Dataset, model: Predictions) -> dict[str, Any] | None:
-    rows, none = dataset.rows(splits.TEST), np.zeros(len(dataset.split), dtype=bool)
-    exact = getattr(dataset.assignment, "exact_leaked", none)[rows]
-    leaked = getattr(dataset.assignment, "leaked", none)[rows] | exact
+    rows = dataset.rows(splits.TEST)
+    leaked, exact = dataset.assignment.leaked[rows], dataset.assignment.exact_leaked[rows]
 
     def without(flagged: np.ndarray) -> dict[str, Any]:
         return {"removed": int(flagged.sum()), "test": model.take(np.flatnonzero(~flagged)).scores()}
@@ -136,18 +135,23 @@ def _only_answer(model: Predictions) -> str | None:
     """What the model says of every row, if it says one thing where the labels vary."""
     truth, decisions = model.truth, model.decisions
     if model.task == "regression":
-        spreads = np.fmax.reduce(truth) - np.fmin.reduce(truth)
-        flat = np.flatnonzero(np.ptp(decisions, axis=0) < _FLAT * spreads)
+        flat = np.flatnonzero(np.ptp(decisions, axis=0) < _FLAT * np.array(list(map(_spread, truth.T))))
         if len(flat) and model.width > 1:
             return f"one value of {listing(model.names[column] for column in flat)}"
         return f"{decisions.mean():.4g}" if len(flat) else None
     if model.task == "seq2seq":
         return quote(decisions[0]) if len(set(decisions)) == 1 < len(set(truth)) else None
-    if (decisions != decisions[0]).any() or not (np.fmax.reduce(truth) > np.fmin.reduce(truth)).any():
+    if (decisions != decisions[0]).any() or not any(map(_spread, truth.T)):
         return None
     if model.task == "classification":
         return quote(model.names[decisions[0]])
     return listing(model.names[column] for column in np.flatnonzero(decisions[0])) or "no label"
+
+
+def _spread(labels: np.ndarray) -> float:
+    """The range of the middle half of the distinct labels, which an outlier does not stretch."""
+    distinct = np.unique(labels[~np.isnan(labels)])
+    return float(np.ptp(np.quantile(distinct, [0.25, 0.75]))) if len(distinct) else 0.0
 
 
 def _shown(value: float | None) -> str:

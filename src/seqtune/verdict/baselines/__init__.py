@@ -7,9 +7,11 @@ from seqtune.verdict.baselines.problem import Baseline, Problem
 
 __all__ = ["Baseline", "Problem", "fit"]
 
-_WHOLE = {"constant": whole.constant, "kmer": whole.kmer, "onehot": whole.onehot}
+_Makers = dict[str, Callable[[Problem], Baseline | None]]
+
+_WHOLE: _Makers = {"constant": whole.constant, "kmer": whole.kmer, "onehot": whole.onehot}
 # Each task's baselines, simplest first. One that does not suit the data gives None.
-_BY_TASK: dict[str, dict[str, Callable[[Problem], Baseline | None]]] = {
+_BY_TASK: dict[str, _Makers] = {
     "regression": _WHOLE,
     "classification": _WHOLE,
     "multilabel": _WHOLE,

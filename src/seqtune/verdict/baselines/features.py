@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-Matrix = sparse.csr_array
+Matrix: TypeAlias = sparse.csr_array
 Terms = tuple[np.ndarray, np.ndarray]  # the hash of each term, and its row
 Reader = Callable[[Sequence[str]], Terms]
 

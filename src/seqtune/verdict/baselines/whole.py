@@ -34,7 +34,7 @@ def kmer(problem: Problem) -> Baseline:
     alphabet = problem.dataset.cleaner.alphabet
     if len(problem.dataset.inputs) == 1:
         return _best(problem, [(reader, {name: _weighted}) for name, reader in readers(alphabet).items()])
-    ways = [
+    ways: list[Way] = [
         (reader, {f"{name} of each half": _halves, f"{name} that the halves share": _likeness})
         for name, reader in readers(alphabet).items()
     ]
