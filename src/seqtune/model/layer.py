@@ -45,6 +45,8 @@ class LayerConfig:
     cross_attention: bool = False
 
     def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(f"its activation is none of {', '.join(ACTIVATIONS)}")
         if self.rotary_size and (self.rotary_size % 2 or self.head_size % 2 or self.rotary_size > self.head_size):
             raise ValueError(f"rotary positions cannot turn {self.rotary_size} of a head's {self.head_size} dimensions")
 

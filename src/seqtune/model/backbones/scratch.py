@@ -10,7 +10,7 @@ from seqtune.model.attention import plan_attention
 from seqtune.model.backbones.native import Embedding, NativeBackbone, in_layers
 from seqtune.model.batch import PackedBatch
 from seqtune.model.language_head import LanguageHead
-from seqtune.model.layer import ACTIVATIONS, LayerConfig, Sight
+from seqtune.model.layer import LayerConfig, Sight
 from seqtune.model.linear import Linear
 from seqtune.model.stack import Stack
 from seqtune.model.stem import Blocks, ConvolutionStem
@@ -48,7 +48,7 @@ class Scratch(NativeBackbone):
 
     @classmethod
     def supports(cls, config: Mapping[str, Any]) -> bool:
-        return config.get("hidden_act", "gelu") in ACTIVATIONS
+        return True  # nothing else could run it
 
     def add_language_head(self, tied: bool) -> None:
         layers, transform = self.encoder.config, None
