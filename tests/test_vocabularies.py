@@ -198,3 +198,36 @@ def test_a_large_corpus_is_sampled_evenly_and_says_so(monkeypatch):
     assert 35_000 < len(letters) <= 50_000
     assert 0.35 < letters.count("A") / len(letters) < 0.65
     assert [notice.code for notice in drawn.notices] == ["tokenizer-sampled"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content", "alphabet"),
+    [
+        ("bpe", "a.fa", "".join(f">r\n{sequence}\n" for sequence in DNA), "dna"),
+        ("wordpiece", "a.txt", "\n".join(PROSE), "text"),
+        ("unigram", "a.csv", "\n".join(["y,text", *(f"1,{text}" for text in PROSE)]), "text"),
+    ],
+    ids=KINDS,
+)
+def test_the_command_writes_a_folder_that_suits_every_style(cli, tmp_path, kind, name, content, alphabet):
+    (tmp_path / name).write_text(content)
+    outcome = cli("tokenizer", name, "--kind", kind, "--vocab-size", 150, "--out", "t", "--json")
+    assert outcome.json == {"tokenizer": "t", "kind": kind, "alphabet": alphabet, "vocab_size": 150, "warnings": []}
+    assert json.loads((tmp_path / "t" / "tokenizer.json").read_text())["model"]["type"].lower() == kind
+    text = DNA[0] if alphabet == "dna" else PROSE[0]
+    for style, size in [("encoder", 150), ("causal", 150), ("seq2seq", 250)]:
+        styled = open_tokenizer("t").styled(style)
+        assert (styled.size, styled.decode([wrapped(styled, text, alphabet)])) == (size, [text])
+
+
+def test_the_command_says_what_it_cannot_do(cli, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(PROSE[:5]))
+    assert [w["code"] for w in cli("tokenizer", "a.txt", "--json").json["warnings"]] == ["vocabulary-smaller"]
+    (tmp_path / "tokenizer" / "config.json").write_text("{}")
+    for flags, message in [
+        (["--kind", "words"], "bpe, wordpiece, unigram"),
+        (["--vocab-size", 8, "--out", "t"], "Raise the vocabulary size"),
+        ([], "holds a model"),
+    ]:
+        outcome = cli("tokenizer", "a.txt", *flags)
+        assert (outcome.status, message in outcome.err) == (2, True)
