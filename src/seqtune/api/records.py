@@ -34,6 +34,14 @@ def import_record(
     return imported.to_json() | {"yaml": text, "warnings": as_json(notices)}
 
 
+def inspect(run: str | os.PathLike[str]) -> dict[str, Any]:
+    """Say what a run trained, how far it got and what is wrong with it. `run` is a run folder or any run record."""
+    from seqtune import diagnosis
+
+    history, notices = diagnosis.read_history(os.fspath(run))
+    return diagnosis.summarise(history) | {"warnings": as_json(notices)}
+
+
 def _write_recipe(out: Path, text: str, record: Path) -> None:
     try:
         if out.is_dir():

@@ -149,6 +149,8 @@ def _unknown_trial(ledger: Ledger, config: str, hyperparameters: list[Hyperparam
             each.use(ledger, target, lambda name: shared.schedule_kind(str(name)), why="going by its name")
         else:
             each.use(ledger, target, why="going by its name")
+    if "optimizer.momentum" in ledger.settings and "optimizer.name" not in ledger.settings:
+        ledger.assume("optimizer.name", "sgd", "the usual optimizer with a momentum")
     if not any(target.startswith("schedule.") for target in ledger.settings):
         ledger.assume("schedule.kind", "constant", "no hyperparameter speaks of a schedule")
         ledger.assume("schedule.warmup_steps", 0, "no hyperparameter speaks of a warm-up")

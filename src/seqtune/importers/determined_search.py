@@ -81,11 +81,9 @@ def _from_spec(ledger: Ledger, name: str, key: str, spec: Any) -> Hyperparameter
         raise UserError(f"{key} is not a range.", fix, ledger.history.source)
     interval: dict[str, Any] = {"count": count} if (count := ledger.whole(f"{key}.count")) else {}
     if spec["type"] == "int":
-        interval = {"low": low, "high": high, "integer": True} | (
-            {"count": min(count, high - low + 1)} if count else {}
-        )
-        ends = {"low": round(low), "high": round(high)}
-        return Hyperparameter(name, [key], round((low + high) / 2), interval | ends)
+        low, high = round(low), round(high)
+        interval = {"count": min(count, high - low + 1)} if count else {}
+        return Hyperparameter(name, [key], (low + high) // 2, {"low": low, "high": high, "integer": True} | interval)
     if spec["type"] == "log":
         low, high = sorted(float(f"{base**exponent:.12g}") for exponent in (low, high))
         interval["log"] = True

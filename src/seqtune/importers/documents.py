@@ -75,21 +75,23 @@ def _unwrapped(text: str) -> str:
 
 
 def _from_json(path: Path, text: str) -> Document:
-    decoder, entries, at = json.JSONDecoder(), [], 0
+    entries: list[dict[Any, Any]] = []
+    decoder, at, cut_off = json.JSONDecoder(), 0, False
     while (at := text.find("{", at)) >= 0:
         try:
             entry, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
-            if entries and "\n" not in text[at:]:  # a log's last line
-                return Document(path, entries, cut_off=True)
-            if not entries and (start := _start_of(text, error)):
+            if entries:  # a log, whose writer may have died in the middle of any line
+                at, cut_off = at + 1, True
+                continue
+            if start := _start_of(text, error):
                 return Document(path, [start], cut_off=True)
             damage = f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg.removesuffix(' at')})."
             return Document(path, [], damage=damage)
         except (RecursionError, ValueError):
             return Document(path, [])
         entries.append(entry)
-    return Document(path, entries)
+    return Document(path, entries, cut_off)
 
 
 def _start_of(text: str, error: json.JSONDecodeError) -> dict[str, Any]:

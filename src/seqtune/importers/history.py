@@ -1,7 +1,7 @@
 """What happened in a run, in the same terms for every tool."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from seqtune.notices import Notice
 from seqtune.recipe import Recipe
@@ -13,6 +13,7 @@ class Point(NamedTuple):
 
 
 Curve = list[Point]
+State = Literal["running", "unfinished", "finished", "stopped-early", "diverged"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Schedule:
     warmup_steps: int | None
     steps: int | None = None
     note: str = ""  # how it is known, where the record does not state it
+    guessed: bool = False
 
 
 @dataclass
@@ -41,13 +43,13 @@ class History:
     format: str
     source: str
     settings: Recipe = field(default_factory=Recipe)
+    stated: frozenset[str] = frozenset()  # the keys of `settings` that are neither assumed nor left to defaults
     steps: int | None = None
     planned_steps: int | None = None
     rounds: int = 1
     process_per_round: bool = False
-    live: bool = False
-    stopped_early: bool = False
-    diverged_at: int | None = None
+    # Where the record tells; otherwise the steps decide.
+    state: State | None = None
     skipped_steps: int = 0
     schedule: Schedule | None = None
     loss: Curve = field(default_factory=list)
@@ -58,3 +60,10 @@ class History:
     timings: Timings = field(default_factory=Timings)
     # What only the format's reader can know, such as settings that did nothing.
     findings: list[Notice] = field(default_factory=list)
+
+    @property
+    def outcome(self) -> State | None:
+        """None if the record does not show how far the run got."""
+        if self.state or self.steps is None or not self.planned_steps:
+            return self.state
+        return "unfinished" if self.steps < self.planned_steps else "finished"

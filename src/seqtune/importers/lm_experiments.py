@@ -120,6 +120,12 @@ def _training(ledger: Ledger) -> None:
     if metric := ledger.text("optimize_metric"):
         minimised = ledger.text("optimize_mode") != "max"
         shared.use_metric(ledger, metric, minimised, "optimize_metric", "optimize_mode")
+    if ledger.setting("training.metric") == "pearson_r2":
+        ledger.found(
+            "squared-correlation",
+            "pearsonr2 is Pearson's r squared, not R²: it forgives any offset, scale or sign of the predictions, and "
+            "is never the lower of the two. Report r2 beside it.",
+        )
     ledger.mark("used", "seqtune always keeps the best model by validation.", "save_best")
     if ledger.get("save_best") is False:
         ledger.differs("The original scored its last weights. seqtune keeps and scores the best by validation.")

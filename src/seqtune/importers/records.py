@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -129,15 +129,27 @@ def _gather(document: Document, ledger: Ledger) -> Record:
     values = {key: setting.value for key, setting in ledger.settings.items()}
     history.settings = recipe = located(Recipe.from_flat(values, history.source), document.path.parent)
     history.planned_steps = history.planned_steps or recipe.training.steps
-    if history.format != trainer_state.FORMAT:  # whose schedule is fitted or else unknown
-        history.schedule = history.schedule or stated_schedule(recipe, history.planned_steps)
+    stated = {key: setting.value for key, setting in ledger.settings.items() if not setting.assumed}
+    history.stated = frozenset(stated)
+    if history.schedule is None and history.format != trainer_state.FORMAT:  # whose schedule is fitted or unknown
+        history.schedule = stated_schedule(recipe, history.planned_steps)
+        in_doubt = {"schedule.kind", "training.lr"} & (values.keys() - stated.keys())
+        if in_doubt or (document.cut_off and history.steps is None):
+            history.schedule = replace(
+                history.schedule, note="a guess: the record does not give all of it", guessed=True
+            )
+    if reused := sorted({*recipe.data.valid} & {*recipe.data.test}):
+        message = (
+            f"The test file {listing(Path(name).name for name in reused)} is also the validation file, so it picks the "
+            "best checkpoint and the test score is optimistic. Validate on other rows, with --valid."
+        )
+        history.findings.insert(0, Notice("test-used-for-validation", len(reused), message))
     if unsupported := [key for key, entry in keys.items() if entry.status == "unsupported"]:
         message = f"The recipe leaves out {plural(len(unsupported), 'key')} that seqtune cannot follow: "
         notices.append(Notice("unsupported-keys", len(unsupported), f"{message}{listing(unsupported)}."))
     if document.cut_off:
-        message = "The record is cut off. What stands before the cut was read, and the rest is left to defaults."
+        message = "The record is cut off. Only what is whole was read, and the rest is left to defaults."
         notices.insert(0, Notice("cut-off", 1, message))
-    stated = {key: setting.value for key, setting in ledger.settings.items() if not setting.assumed}
     summary = {name: ledger.summary.get(name) or stated.get(key) for name, key in _SUMMARY.items()}
     return Record(document.path, history, ledger.settings, keys, summary, notices)
 

@@ -4,6 +4,7 @@ import re
 
 from seqtune import registry
 from seqtune.importers.ledger import Ledger
+from seqtune.metrics import LOWER_IS_BETTER
 
 # The rule that Transformers' examples made common. It does not match T5's layer_norm.
 UNDECAYED = ["bias", "LayerNorm.weight"]
@@ -31,7 +32,7 @@ _METRICS = {
     "spearmanr": "spearman",
     "sacrebleu": "bleu",
 }
-_LOWER_IS_BETTER = {"loss", "mse", "rmse", "mae", "perplexity", "ppl", "error", "wer", "cer"}
+_LOWER_IS_BETTER = LOWER_IS_BETTER | {"rmse", "ppl", "error", "wer", "cer"}
 _OTHER_MEDIA = {
     "speech": r"whisper|wav2vec2?|hubert|librispeech|asr|speech|audio",
     "image": r"mnist|cifar\d*|imagenet|coco|resnet\d*|vit|swin|convnext|detr|segformer|unet|yolo\w*|image|iou",

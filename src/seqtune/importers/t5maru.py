@@ -42,11 +42,10 @@ def read(document: Document) -> Ledger:
     _settings(ledger)
     _rounds(ledger, chain)
     _timings(ledger, chain)
-    if len(trained) > len(chain):
-        others = len(trained) - len(chain)
+    if others := len(lines) - len({*chain, *failed}):
         message = (
-            f"Only the log's last chain of {plural(len(chain), 'round')} is read, and not {plural(others, 'line')} "
-            "before it. To read another run, copy its lines to a file of their own."
+            f"Only the log's last chain of {plural(len(chain), 'round')} is read, which leaves out "
+            f"{plural(others, 'line')}. To read another run, copy its lines to a file of their own."
         )
         ledger.notices.append(Notice("other-runs", others, message))
     if failed:
@@ -76,8 +75,6 @@ def _continues(line: Ledger, before: Ledger) -> bool:
 def _settings(ledger: Ledger) -> None:
     ledger.use("task", "seq2seq", "log", why="t5maru trains nothing else")
     ledger.assume("seed", 42, "t5maru's default")
-    ledger.use("data.inputs", ["in"], why="t5maru's name for the source")
-    ledger.use("data.targets", ["out"], why="t5maru's name for the target")
     if name := ledger.text("model"):
         # A model that is saved over is a folder, however much its name looks like a hub's.
         is_bare_folder = _continues(ledger, ledger) and re.match(r"\w[^:]*$", name)

@@ -44,6 +44,7 @@ def read(document: Document) -> Ledger:
     _length(ledger)
     _batch(ledger, rows)
     _validation(ledger)
+    _stopping(ledger)
     defaults = {"seed": 42, "optimizer.name": "adamw", "training.weight_decay": 0.0, "training.clip_norm": 1.0}
     for target, value in defaults.items():
         ledger.assume(target, value, "Trainer's default")
@@ -102,7 +103,7 @@ def _schedule(ledger: Ledger) -> None:
     shape, note = fit.shape, _describe(fit, len(history.lr))
     if total is None and fit.exact and not fit.doubt and shape.kind not in ("constant", "inverse_sqrt"):
         history.planned_steps = fit.total
-    history.schedule = Schedule(shape.kind, fit.peak, fit.warmup, history.planned_steps, note)
+    history.schedule = Schedule(shape.kind, fit.peak, fit.warmup, history.planned_steps, note, bool(fit.doubt))
     if fit.doubt:
         ledger.notices.append(Notice("schedule-guessed", 1, f"The rate and schedule are {note}."))
     values: dict[str, Any] = {"training.lr": fit.peak, "schedule.kind": shape.kind}
@@ -180,16 +181,20 @@ def _validation(ledger: Ledger) -> None:
             shared.use_metric(ledger, name, shared.lower_is_better(name), "best_metric")
             if ledger.setting("training.metric"):
                 break
-    if patience := ledger.whole(f"{_STOPPING}.args.early_stopping_patience"):
-        key = f"{_STOPPING}.args.early_stopping_patience"
+
+
+def _stopping(ledger: Ledger) -> None:
+    history, key = ledger.history, f"{_STOPPING}.args.early_stopping_patience"
+    ended = ledger.get("stateful_callbacks.TrainerControl.args.should_training_stop") or history.timings.total
+    if patience := ledger.whole(key):
         ledger.use("training.patience", patience - 1, key, why="Trainer stops at that many failures, seqtune after")
         ledger.copy({f"{_STOPPING}.args.early_stopping_threshold": "training.min_delta"})
         failures = ledger.whole(f"{_STOPPING}.attributes.early_stopping_patience_counter") or 0
-        history.stopped_early = failures >= patience
+        ended = ended or failures >= patience
     ledger.mark("no-effect", "Progress, not a setting.", f"{_STOPPING}.attributes")
-    told_to_stop = ledger.get("stateful_callbacks.TrainerControl.args.should_training_stop")
-    if (told_to_stop or history.timings.total) and (history.steps or 0) < (history.planned_steps or 0):
-        history.stopped_early = True  # it ended by its own choice
+    if ended and history.outcome == "unfinished":
+        # With epochs that do not divide into whole updates, Trainer ends a few updates short of its plan.
+        history.state = "finished" if (history.steps or 0) > 0.98 * (history.planned_steps or 0) else "stopped-early"
 
 
 def _interval(curve: Curve, stated: float | None) -> int | None:
