@@ -118,3 +118,18 @@ def test_a_generator_whose_words_would_not_fit_is_refused():
     assert generator_config(new_files("base").config, {"hidden_size": 48})["num_hidden_layers"] == 4
     with pytest.raises(UserError, match="word embeddings"):
         generator_config(new_files("roberta").config, {"hidden_size": 48})
+
+
+def test_layers_that_the_config_leaves_out_are_counted(tmp_path):
+    whole = both_models("bert", tmp_path)[0]
+    model = load_backbone(find_model(str(tmp_path), None, {"num_hidden_layers": 1}), None, False).eval()
+    assert [(notice.code, notice.count) for notice in model.notices] == [("unused-layers", 1)]
+    assert torch.equal(model(random_pack([9])), whole(random_pack([9]), None, 1))
+
+
+def test_of_other_models_only_rotary_ones_grow(tmp_path):
+    for family in ("llama", "distilbert"):
+        both_models(family, tmp_path / family)
+    assert load_backbone(find_model("llama").grown(600), None, False).position_limit == 600
+    with pytest.raises(UserError, match="cannot add positions"):
+        load_backbone(find_model("distilbert").grown(600), None, False)

@@ -1,7 +1,9 @@
 """Masked, causal and seq2seq models with their heads, against Transformers."""
 
+import json
 import math
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -27,6 +29,7 @@ from seqtune import UserError
 from seqtune.hub import ModelFiles, find_model
 from seqtune.hub.architectures import generator_config
 from seqtune.model.backbones import load_backbone, native_class
+from seqtune.model.batch import PackedBatch
 from seqtune.model.linear import fixed_weights
 
 SOURCE, TARGET = random_pack([60, 1, 17, 16, 5, 41]), random_pack([3, 9, 45, 1, 44, 7], seed=1)
@@ -228,3 +231,21 @@ def test_the_small_heads_of_a_checkpoint_are_kept_as_extras(tmp_path):
     theirs.save_pretrained(tmp_path)
     expected = theirs.discriminator_predictions.state_dict(prefix="discriminator_predictions.")
     close(loaded(tmp_path, language_head=False).extras, dict(expected), 0)
+
+
+def test_modernbert_as_published_matches_transformers_on_long_input(tmp_path):
+    both_models("modernbert", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["layer_types"], config["rope_parameters"]
+    config |= {"global_attn_every_n_layers": 2, "global_rope_theta": 500.0, "local_rope_theta": 30.0}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    batch, theirs = random_pack([301, 299, 140]), auto_class("modernbert").from_pretrained(tmp_path)
+    close(loaded(tmp_path).token_logits(batch, None), their_logits(theirs, batch, None))
+
+
+@pytest.mark.parametrize("family", ["modernbert", "gpt2", "t5"])
+def test_the_path_for_other_devices_leaves_no_tensor_on_the_cpu(family, tmp_path):
+    model, lengths = both_models(family, tmp_path)[0].train().to("meta"), np.array([200, 7, 190])
+    batch = PackedBatch.of_tokens(torch.zeros(397, dtype=torch.int64, device="meta"), lengths)
+    our_logits(model, batch, batch).sum().backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())

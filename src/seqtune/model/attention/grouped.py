@@ -112,5 +112,5 @@ def _masked(pattern: Pattern, keys: Padding) -> Callable[..., Tensor]:
     mask = additive(seen)
     if pattern.relative_bias:
         by_distance = pattern.relative_bias(torch.arange(1 - length, length, device=pattern.device))
-        mask = mask + by_distance.unfold(1, length, 1).flip(1)
+        mask = (mask + by_distance.unfold(1, length, 1).flip(1)).contiguous()
     return partial(attend, mask=mask)

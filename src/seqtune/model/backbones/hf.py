@@ -42,7 +42,8 @@ class Padded(Backbone):
 
     @classmethod
     def load(cls, files: ModelFiles, dropout: float | None, trust_remote_code: bool, language_head: bool) -> Self:
-        if files.grows and files.folder is not None:
+        rotary = any(key.startswith("rope") or "rotary" in f"{key}{value}" for key, value in files.config.items())
+        if files.grows and files.folder is not None and not rotary:
             raise UserError(f"seqtune cannot add positions to {quote(files.name, 200)}.", "Lower --max-length.")
         weights = read_weights([files.weights]) if files.weights else None
         with _loading(files):

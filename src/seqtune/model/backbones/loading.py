@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from seqtune.hub import ModelFiles
 from seqtune.model.backbones.base import EXTRAS, new_head_notice
 from seqtune.model.backbones.native import NativeBackbone
 from seqtune.model.weights import read_weights
+from seqtune.notices import Notice
 
 
 def load_native(
@@ -73,4 +75,8 @@ def _fill(backbone: NativeBackbone, weights: Mapping[str, Tensor], files: ModelF
             raise UserError(problem, "Check that the weights belong to this config.json.", files.name)
         target.copy_(tensor)
     bare = backbone.with_bare_names(weights)
+    layers = next(number for number in count() if backbone.bare_name(f"encoder.layers.{number}.up.weight") not in bare)
+    if layers > backbone.depth:
+        message = f"{quote(files.name, 200)} has {layers} layers, and the config uses only the first {backbone.depth}."
+        backbone.notices.append(Notice("unused-layers", layers - backbone.depth, message))
     backbone.extras = {name: bare[name].to(torch.float32, copy=True) for name in bare if name.startswith(EXTRAS)}

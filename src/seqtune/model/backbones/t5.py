@@ -29,7 +29,7 @@ class RelativeBias(Embedding):
         share = (distance.clamp(min=exact).float() / exact).log() / math.log(self.farthest / exact)
         far = (exact + (share * (each_side - exact)).long()).clamp(max=each_side - 1)
         buckets = torch.where(distance < exact, distance, far)
-        return super().forward(buckets if self.causal else buckets + (input > 0) * each_side).t()
+        return super().forward(buckets if self.causal else buckets + (input > 0) * each_side).t().contiguous()
 
 
 def _stack_names(stack: str, gated: bool) -> dict[str, str]:
