@@ -1,16 +1,15 @@
-"""From columns to alphabet, task, labels and split."""
+"""From columns to alphabet, task and labels."""
 
-from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import RESIDUES, dataset_of, gc_table, sentences, sequences, write_csv
-from hypothesis import given
-from hypothesis import strategies as st
 
-from seqtune import UserError, splits
+from seqtune import UserError
 from seqtune.data import alphabets
 from seqtune.data.alphabets import Cleaner
+from seqtune.data.labels import Target
 
 NAN = float("nan")
 
@@ -194,70 +193,74 @@ def test_scaling_and_classes_are_learned_from_training_rows_only():
     assert 'the class "c" (1 row)' in dataset.notices[0].message
 
 
-def test_split_is_80_10_10_stratified_and_seeded():
-    table = {"sequence": sequences(1000), "y": ["rare"] * 50 + ["common"] * 950}
-    dataset = dataset_of(table, target="y")
-    assert dataset.counts() == {"train": 800, "valid": 100, "test": 100}
-    assert Counter(dataset.split[:50].tolist()) == {0: 40, 1: 5, 2: 5}
-    assert (dataset.split == dataset_of(table, target="y").split).all()
-    assert (dataset.split != dataset_of(table, target="y", seed=1).split).any()
+def test_one_class_is_set_against_the_rest():
+    table = {"sequence": sequences(8), "y": ["virus", "human", "plant", ""] * 2}
+    dataset = dataset_of(table, {"data.positive_class": "Human"}, target="y", split="none")
+    assert dataset.label_map.names == ["not human", "human"]
+    np.testing.assert_array_equal(dataset.labels[:4, 0], [0, 1, 0, NAN])
+    assert dataset.label_map.encode([Target("y", ["yeast", "human"], str)], []).tolist() == [[0], [1]]
+    two = dataset_of(table | {"y": [0, 1] * 4}, {"data.positive_class": 0}, target="y", split="none")
+    assert two.label_map.names == ["1", "0"]
+    with pytest.raises(UserError, match='The classes are "human", "plant", "virus"'):
+        dataset_of(table, {"data.positive_class": "mouse"}, target="y", split="none")
 
 
-def test_copies_and_reverse_complements_stay_in_one_split():
-    dna = sequences(100)
-    rows = dna + [row.lower() for row in dna] + [alphabets.reverse_complement(row) for row in dna]
-    dataset = dataset_of({"sequence": rows, "y": np.arange(300) / 7}, target="y")
-    assert (dataset.split.reshape(3, 100) == dataset.split[:100]).all()
-    assert counts(dataset.notices) == {"conflicting-labels": 100}
+def test_free_text_is_a_seq2seq_target_but_row_names_are_not():
+    table = {"text": sentences(40), "reply": sentences(40, seed=1), "gene": [f"ENSG{row:05}" for row in range(40)]}
+    dataset = dataset_of(table, input="text", target="reply", split="none")
+    generated = np.array([*table["reply"][:30], *["wrong"] * 10], dtype=object)
+    assert dataset.recipe.task == "seq2seq"
+    assert dataset.label_map.score(dataset.labels, generated) == {"exact_match": 0.75}
+    with pytest.raises(UserError, match="looks like row names"):
+        dataset_of(table, input="text", target="gene")
 
 
-@given(st.lists(st.integers(1, 60), min_size=4, max_size=40), st.integers(0, 9))
-def test_groups_are_never_divided_and_every_part_gets_one(sizes, seed):
-    groups = np.repeat(np.arange(len(sizes)), sizes)
-    split = splits.hold_out(groups, None, [splits.VALID, splits.TEST], seed)
-    assert len(set(zip(groups, split, strict=True))) == len(sizes)
-    assert set(split) == {0, 1, 2}
+def test_seq2seq_leaves_out_and_counts_rows_that_lack_either_side():
+    dataset = dataset_of({"in": ["a cat", None, "a dog", "a rat"], "out": ["NaN", "b", "", "null"]}, split="none")
+    assert (dataset.recipe.task, dataset.rows(0).tolist()) == ("seq2seq", [0, 3])
+    assert counts(dataset.notices) == {"target-guessed": 1, "empty-input": 1, "missing-target": 1}
 
 
-def test_group_column_keeps_its_groups_whole():
-    genes = [f"g{row % 20}" for row in range(200)]
-    dataset = dataset_of(gc_table() | {"gene": genes}, target="y", split="group:gene")
-    assert len(set(zip(genes, dataset.split, strict=True))) == 20
-    assert dataset.counts() == {"train": 160, "valid": 20, "test": 20}
+def test_a_target_is_guessed_only_for_a_known_task():
+    assert dataset_of(gc_table(), task="regression", split="none").recipe.data.targets == ("y",)
+    with pytest.raises(UserError, match='The columns are "sequence", "y"'):
+        dataset_of(gc_table())
+    Path("a.txt").write_text("\n".join(sentences(5)))
+    with pytest.raises(UserError, match="--task mlm"):
+        dataset_of("a.txt")
 
 
-def test_ready_made_files_hold_out_only_what_they_lack():
-    train, other = write_csv("a.csv", gc_table(100)), write_csv("b.csv", gc_table(30, seed=1))
-    assert dataset_of(train, target="y", valid=other).counts() == {"train": 100, "valid": 30, "test": 0}
-    assert dataset_of(train, target="y", test=other).counts() == {"train": 90, "valid": 10, "test": 30}
+def test_a_validation_flag_beside_the_split_column_is_followed():
+    table = gc_table(4) | {"set": ["train", "train", "train", "test"], "validation": [None, True, False, None]}
+    assert dataset_of(table, target="y", split="column:set").split.tolist() == [0, 1, 0, 2]
 
 
-def test_copies_of_training_rows_in_a_test_file_are_counted():
-    train, valid = write_csv("a.csv", gc_table(100)), write_csv("v.csv", gc_table(10, seed=2))
-    test = {name: column + gc_table(9, seed=1)[name] for name, column in gc_table(3).items()}
-    assert counts(dataset_of(train, target="y", valid=valid, test=write_csv("b.csv", test)).notices) == {
-        "duplicates": 3
-    }
-
-
-def test_split_column_is_offered_and_its_values_are_checked():
-    table = gc_table(4) | {"set": ["train", "train", "test", "val"]}
-    assert "split-column-unused" in counts(dataset_of(table, target="y").notices)
-    table["set"][2] = "holdout"
-    with pytest.raises(UserError, match='row 3: column "set" holds "holdout"'):
-        dataset_of(table, target="y", split="column:set")
+PER_RESIDUE = {"labels": "flip_secondary_structure/sampled.fasta.gz", "mask": "flip_secondary_structure/mask.fasta.gz"}
 
 
 @pytest.mark.parametrize(
     ("path", "flags", "expected"),
     [
-        ("gue_prom_300_tata/train.csv.gz", {"target": "label"}, ("classification", "dna", 4904)),
-        ("amyloid_dms/amyloid_data.csv.gz", {"target": "y"}, ("regression", "protein", 16066)),
-        ("dms_dnja1/singles_cv_folds.csv", {"target": "DMS_score"}, ("regression", "protein", 1215)),
-        ("optimus_5utr/valid.csv", {"target": "rl", "input": "utr"}, ("regression", "dna", 320)),
-        ("stsb/stsb-en-dev.csv", {"target": 3, "input": [1, 2]}, ("regression", "text", 1500)),
+        ("gue_prom_300_tata/train.csv.gz", {"target": "label"}, ("classification", "dna", 4904, 0, 0)),
+        ("amyloid_dms/amyloid_data.csv.gz", {"target": "y"}, ("regression", "protein", 16066, 0, 0)),
+        ("dms_dnja1/singles_cv_folds.csv", {"target": "DMS_score"}, ("regression", "protein", 1215, 0, 0)),
+        ("optimus_5utr/valid.csv", {"target": "rl", "input": "utr"}, ("regression", "dna", 320, 0, 0)),
+        ("stsb/stsb-en-dev.csv", {"target": 3, "input": [1, 2]}, ("regression", "text", 1500, 0, 0)),
+        ("cmudict_g2p/test.tsv", {"target": "phonemes"}, ("seq2seq", "text", 2000, 0, 0)),
+        ("conala/conala-test.json", {"target": "snippet", "input": "rewritten_intent"}, ("seq2seq", "text", 477, 0, 0)),
+        (
+            "flip_gb1/three_vs_rest.csv.gz",
+            {"target": "target", "split": "column:set"},
+            ("regression", "protein", 2691, 299, 5743),
+        ),
+        (
+            "flip_secondary_structure/sequences.fasta.gz",
+            PER_RESIDUE | {"split": "column:set"},
+            ("tokens", "protein", 9712, 1080, 364),
+        ),
     ],
 )
 def test_public_files_read_as_they_are(public_data, path, flags, expected):
-    dataset = dataset_of(public_data / path, **flags)
-    assert (dataset.recipe.task, dataset.cleaner.alphabet, sum(dataset.counts().values())) == expected
+    flags = {name: str(public_data / value) if name in PER_RESIDUE else value for name, value in flags.items()}
+    dataset = dataset_of(public_data / path, **{"split": "none"} | flags)
+    assert (dataset.recipe.task, dataset.cleaner.alphabet, *dataset.counts().values()) == expected

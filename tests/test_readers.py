@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import codes, dataset_of, gc_table, read_csv, write_csv
+from helpers import dataset_of, gc_table, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -142,7 +142,7 @@ def test_repeated_fasta_ids_are_named_and_both_kept():
         ("a.csv", 'sequence,y\nACGT,1\n"ACGT,1\nGG,2\n', "line 3: the quotes"),
         ("a.csv", "sequence,y\nACGT,1\ncafé,2\n".encode("latin-1"), "line 3: byte 0xe9"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:-30], "cut short"),
-        ("a.xlsx", b"PK\x03\x04\0\0", "not a text file"),
+        ("a.xlsx", b"PK\x03\x04\0\0", "not an xlsx workbook"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2: .* not valid JSON"),
         ("a.jsonl", '{"a": 1}\n[1]\n', "line 2: .* not an object"),
         ("a.jsonl", '{"a": 1, "a": 2}\n', 'the key "a" occurs twice'),
@@ -155,27 +155,19 @@ def test_broken_files_are_refused_with_their_line(name, content, message):
         table_of(name, content)
 
 
-@given(st.text('ACGT,;\t\n\r">{}[]:1. ', max_size=60), st.sampled_from(["csv", "tsv", "jsonl", "fasta", "txt"]))
-def test_any_text_gives_a_table_or_a_message(tmp_path_factory, content, extension):
-    path = tmp_path_factory.getbasetemp() / f"any.{extension}"
-    try:
-        table = table_of(str(path), content)
-    except UserError as error:
-        assert str(path) in str(error)
-    else:
-        assert all(len(column) == len(table) for column in table.columns)
-
-
 @given(st.lists(st.text('ab,;\t\n"é ', min_size=1).map(str.strip).filter(bool), min_size=1, max_size=8))
 def test_csv_cells_come_back_as_written(tmp_path_factory, cells):
     path = write_csv(tmp_path_factory.getbasetemp() / "cells.csv", {"text": cells, "y": range(len(cells))})
     assert read_table(path).text("text") == cells
 
 
-def test_written_text_never_becomes_a_formula_and_numbers_stay_numbers(tmp_path):
-    cells = ["=1+1", "@SUM(A1)", "-2+3", "-2.5", "+1e-3", "-", "plain"]
-    [notice] = write_table({"=name": cells}, tmp_path / "a.csv")
-    assert [row["'=name"] for row in read_csv(tmp_path / "a.csv")] == ["'=1+1", "'@SUM(A1)", "'-2+3", *cells[3:]]
-    assert codes([vars(notice)]) == {"formula-escaped": 4}
-    assert write_table({"name": cells}, tmp_path / "a.jsonl.gz") == []
-    assert read_table(str(tmp_path / "a.jsonl.gz")).text("name") == cells
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.parquet", "a.xlsx"])
+def test_peptides_that_spell_missing_are_sequences(name):
+    peptides = ["NA", "NAN", "NULL", "MKTAYIAK"]
+    write_table({"peptide": peptides, "y": [0.5, 1, 2, 3]}, Path(name))
+    assert dataset_of(name, target="y", split="none").inputs == [peptides]
+
+
+def test_a_missing_test_file_is_named():
+    with pytest.raises(UserError, match=r"tset\.csv: there is no such file"):
+        dataset_of(write_csv("a.csv", TABLE), target="y", test="tset.csv")

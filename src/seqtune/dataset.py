@@ -3,16 +3,19 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from seqtune import splits
-from seqtune.data import alphabets
+from seqtune.data import alphabets, parallel
 from seqtune.data.alphabets import Cleaner
-from seqtune.data.columns import guess_input, guess_target
+from seqtune.data.columns import USUAL_TARGETS, guess_input, guess_target
 from seqtune.data.labels import Labels, Target, guess_task, label_kind
-from seqtune.data.readers import Hints, read_table
+from seqtune.data.labels.classes import Classes
+from seqtune.data.labels.positions import PositionLabels, Positions, count_positions
+from seqtune.data.readers import Hints, limits, read_table
 from seqtune.data.table import Rows, Table
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
@@ -34,6 +37,8 @@ class Dataset:
     file_of_row: np.ndarray  # counting the training files first
     assignment: splits.Split
     notices: list[Notice]
+    source: Rows = field(default_factory=Rows)  # every column of the files
+    positions: PositionLabels | None = None  # for the tokens task: each row's label ids and mask
 
     @property
     def split(self) -> np.ndarray:
@@ -54,6 +59,8 @@ class Dataset:
         classes = self.label_map.names if self.label_map.names != self.label_map.targets else None
         digest = hashlib.sha256(json.dumps([self.inputs, classes]).encode())
         digest.update(self.labels.astype("<f8").tobytes() + self.split.astype("i1").tobytes())
+        if self.positions:
+            digest.update(self.positions.mask.tobytes())
         return digest.hexdigest()
 
 
@@ -65,14 +72,12 @@ def load_dataset(
     parts = {name: _read_part(data, name, in_memory) for name in splits.NAMES}
     if not parts["train"]:
         raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
-    task, notices = recipe.task, list[Notice]()
-    if not data.targets:
-        target, task = guess_target(parts["train"][0], task)
-        data = data.model_copy(update={"targets": (target,), "inputs": data.inputs or ("in",) * (target == "out")})
-        message = f"The target is taken from {quote(target)}. To change it, add --target."
-        notices.append(Notice("target-guessed", 1, message))
-    data = _name_columns(data, parts["train"][0])
-    tables = [table for part in parts.values() for table in part]
+    tables, notices = [table for part in parts.values() for table in part], list[Notice]()
+    data, task = _find_targets(data, recipe.task, tables, notices)
+    data = _name_columns(data, tables[0])
+    how, _, split_column = data.split.partition(":")
+    for table in parts["train"] if how == "column" else ():
+        notices += parallel.apply_validation_flag(table, split_column)
     if len({table.header for table in tables} - {None}) == 1:
         data = data.model_copy(update={"header": next(t.header for t in tables if t.header is not None)})
     rows = Rows(tables)
@@ -83,7 +88,8 @@ def load_dataset(
 
     targets = [Target(name, rows.text(name), rows.where) for name in data.targets]
     notices += [notice for table in tables for notice in table.notices]
-    task = task or guess_task(targets)
+    task = task or guess_task(targets, inputs, cleaner.alphabet)
+    _refuse_misfits(data, task)
     kind = label_kind(task)
     labelled = kind.labelled(targets)
     if task == "seq2seq":
@@ -101,7 +107,14 @@ def load_dataset(
         problem = f"no training row has a label in {listing(data.targets)}."
         raise UserError(problem, "Check --target and the split.", tables[0].source)
     label_map = kind.fit(targets, np.flatnonzero(split == splits.TRAIN))
-    labels = label_map.encode(targets, notices)
+    if isinstance(label_map, Classes) and data.positive_class is not None:
+        label_map = label_map.with_positive(data.positive_class)
+    labels, positions = label_map.encode(targets, notices), None
+    if isinstance(label_map, Positions):
+        mask = Target(parallel.MASK, rows.text(parallel.MASK), rows.where) if data.mask else None
+        positions = label_map.align(targets[0], count_positions(inputs[0], cleaner.alphabet), mask, notices)
+    if data.reference and not any(table.is_bed for table in tables):
+        notices.append(Notice("no-effect", 1, "data.reference (--reference) is only for BED files."))
 
     ids = row_ids(rows, data.id, notices)
     notices += missing_labels(labels, rows.where) + splits.audit(assignment, labels)
@@ -109,17 +122,24 @@ def load_dataset(
     data = data.model_copy(update={"alphabet": cleaner.alphabet})
     recipe = recipe.model_copy(update={"task": task, "data": data})
     file_of_row = np.repeat(range(len(tables)), list(map(len, tables)))
-    return Dataset(recipe, cleaner, label_map, ids, inputs, labels, targets, file_of_row, assignment, notices)
+    return Dataset(
+        recipe, cleaner, label_map, ids, inputs, labels, targets, file_of_row, assignment, notices, rows, positions
+    )
 
 
 def input_cells(rows: Rows, name: str) -> list[str]:
-    """An input column. FASTA has only one, whatever the tables beside it call theirs."""
-    return [cell for table in rows.tables for cell in table.text("sequence" if table.is_fasta else name)]
+    """An input column. FASTA and BED have only one, whatever the tables beside them call theirs."""
+    return list(
+        chain.from_iterable(table.text("sequence" if table.has_own_sequence else name) for table in rows.tables)
+    )
 
 
 def clean_inputs(cleaner: Cleaner, columns: Sequence[list[str]], rows: Rows, notices: list[Notice]) -> list[list[str]]:
     size = len(rows)
-    cleaned, found = cleaner.clean([cell for column in columns for cell in column], lambda row: rows.where(row % size))
+    cells = list(chain.from_iterable(columns))
+    if (longest := max(map(len, cells), default=0)) > limits.SEQUENCE:
+        raise limits.too_long(longest, rows.where(list(map(len, cells)).index(longest) % size))
+    cleaned, found = cleaner.clean(cells, lambda row: rows.where(row % size))
     notices += found
     return [cleaned[place * size : (place + 1) * size] for place in range(len(columns))]
 
@@ -156,7 +176,7 @@ def missing_labels(labels: np.ndarray, where: Callable[[int], str]) -> list[Noti
 def row_ids(rows: Rows, column: str | None, notices: list[Notice]) -> list[str]:
     """The named column, or FASTA's ids, or else each row's number."""
     if not column and not all(table.is_fasta for table in rows.tables):
-        return [str(row) for row in range(1, len(rows) + 1)]
+        return list(map(str, range(1, len(rows) + 1)))
     ids = rows.text(column or "id")
     first: dict[str, int] = {}
     if repeats := [row for row, name in enumerate(ids) if first.setdefault(name, row) != row]:
@@ -173,7 +193,39 @@ def _read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) ->
     if part in in_memory:
         return [in_memory[part]]
     named = [*data.inputs, *data.targets, data.id or "", data.split.partition(":")[2]]
-    return [read_table(path, Hints(data.header, list(filter(None, named)))) for path in getattr(data, part)]
+    named += () if data.targets else ("in", "out", *USUAL_TARGETS)
+    hints = Hints(data.header, list(filter(None, named)), reference=data.reference)
+    return [read_table(path, hints) for path in getattr(data, part)]
+
+
+def _find_targets(
+    data: DataSettings, task: str | None, tables: list[Table], notices: list[Notice]
+) -> tuple[DataSettings, str | None]:
+    """Join any files of labels to the tables. Returns settings that name a target, and the task if it follows."""
+    if data.labels:
+        if data.targets not in ((), (parallel.LABELS,)):
+            raise UserError("Both --labels and --target say what to predict.", "Leave out one of them.")
+        data = data.model_copy(update={"targets": (parallel.LABELS,)})
+    for path, column in ((data.labels, parallel.LABELS), (data.mask, parallel.MASK)):
+        if path:
+            notices += parallel.attach(tables, path, column, data.id)
+            task = task or "tokens"
+    for table in tables:
+        parallel.expose_set(table)
+    if not data.targets:
+        target, task = guess_target(tables[0], task)
+        data = data.model_copy(update={"targets": (target,), "inputs": data.inputs or ("in",) * (target == "out")})
+        message = f"The target is taken from {quote(target)}. To change it, add --target."
+        notices.append(Notice("target-guessed", 1, message))
+    return data, task or ("classification" if data.positive_class is not None else None)
+
+
+def _refuse_misfits(data: DataSettings, task: str) -> None:
+    for key, wanted in (("labels", "tokens"), ("mask", "tokens"), ("positive_class", "classification")):
+        if getattr(data, key) is not None and task != wanted:
+            raise UserError(f"data.{key} is for the task {wanted}, not {task}.", "Leave it out, or change --task.")
+    if task == "tokens" and len(data.inputs) > 1:
+        raise UserError("The tokens task labels one input, not a pair.", "Name one --input.")
 
 
 def _name_columns(data: DataSettings, table: Table) -> DataSettings:
@@ -182,10 +234,10 @@ def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     id_column = data.id and table.find(data.id)
     how, _, by = data.split.partition(":")
     by = by and table.find(by)
-    taken = [*targets, id_column or "", by if how == "column" else ""]
+    taken = [*targets, id_column or "", by if how == "column" else "", parallel.MASK if data.mask else ""]
     inputs = tuple(map(table.find, data.inputs)) or (guess_input(table, taken, unlikely=by),)
-    if table.is_fasta and inputs != ("sequence",):
-        raise UserError("a FASTA file's only input is its sequence.", "Leave out --input.", table.source)
+    if table.has_own_sequence and inputs != ("sequence",):
+        raise UserError("a FASTA or BED file's only input is its sequence.", "Leave out --input.", table.source)
     if twice := [name for name in targets if (*inputs, *targets).count(name) > 1]:
         problem = f"column {quote(twice[0])} is named twice among the inputs and targets."
         raise UserError(problem, "Name each column once.", table.source)

@@ -16,7 +16,7 @@ RARE_RESIDUES = "BJOUXZ*-."
 NAMES = {"dna": "DNA", "rna": "RNA", "protein": "protein", "text": "text"}
 
 _SAMPLE_ROWS = 2000
-_WORDS = re.compile(r"[a-z]{2,}\W* +[A-Za-z]+")
+_WORDS = re.compile(r"[a-z]{2}\W{0,20} [A-Za-z]")
 _COMPLEMENT = str.maketrans("ACGTRYKMBDHV", "TGCAYRMKVHDB")
 
 
@@ -35,7 +35,7 @@ def reverse_complement(sequence: str) -> str:
 
 def sample(cells: Sequence[str]) -> list[str]:
     """Non-empty cells from all over a column."""
-    filled = [cell for cell in cells if cell]
+    filled = list(filter(None, cells))
     return filled[:: max(1, len(filled) // _SAMPLE_ROWS)]
 
 
@@ -83,12 +83,13 @@ class Cleaner:
     def clean(self, cells: Sequence[str], where: Callable[[int], str]) -> tuple[list[str], list[Notice]]:
         if self.alphabet == "text":
             return list(cells), []
-        sequences = ["".join(cell.split()) for cell in cells]
-        nucleic = is_nucleic(self.alphabet)
-        self._refuse_other_letters(
-            sequences, BASES + "U" + AMBIGUOUS_BASES if nucleic else RESIDUES + RARE_RESIDUES, where
-        )
-        sequences = [sequence.upper() for sequence in sequences]
+        sequences, nucleic = list(cells), is_nucleic(self.alphabet)
+        letters = BASES + "U" + AMBIGUOUS_BASES if nucleic else RESIDUES + RARE_RESIDUES
+        if not _has_only(sequences, letters):
+            sequences = ["".join(cell.split()) for cell in cells]
+            if not _has_only(sequences, letters + letters.lower()):
+                self._refuse_other_letters(sequences, letters, where)
+            sequences = list(map(str.upper, sequences))
         return self._clean_nucleic(sequences) if nucleic else self._clean_protein(sequences, where)
 
     def _refuse_other_letters(self, sequences: list[str], letters: str, where: Callable[[int], str]) -> None:
@@ -124,7 +125,15 @@ class Cleaner:
         return sequences, notices + _count_letters(sequences, RARE_RESIDUES.replace("*", ""), "rare residues or gaps")
 
 
+def _has_only(sequences: list[str], letters: str) -> bool:
+    """Most files are clean, and this finds that out far faster than a search of each row."""
+    batches = ("".join(sequences[start : start + 4096]) for start in range(0, len(sequences), 4096))
+    return all(text.isascii() and not text.encode().translate(None, letters.encode()) for text in batches)
+
+
 def _count_letters(sequences: list[str], letters: str, what: str) -> list[Notice]:
+    if _has_only(sequences, "".join(set(RESIDUES + RARE_RESIDUES) - set(letters))):
+        return []
     pattern = re.compile(f"[{re.escape(letters)}]")
     affected = [sequence for sequence in sequences if pattern.search(sequence)]
     if not affected:

@@ -1,19 +1,21 @@
 """Work out which columns hold the sequences."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from seqtune.data import alphabets
-from seqtune.data.table import Table, matching_names
+from seqtune.data.table import Table, cell_text, matching_names
 from seqtune.errors import UserError, listing, plural
 from seqtune.notices import Notice
 
 USUAL_TARGETS = ("label", "labels", "target", "y")
 
+_SAMPLE_ROWS = 20_000
 _INPUT_NAME = re.compile(
     r"(?i)(.*[_ ])?(seq|sequence|peptide|epitope|text|sentence|review|smiles)s?[_ ]?\d*|dna|rna|protein"
 )
-_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|(?i:nan?)")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def guess_target(table: Table, task: str | None) -> tuple[str, str | None]:
@@ -26,18 +28,23 @@ def guess_target(table: Table, task: str | None) -> tuple[str, str | None]:
     fix = f"Name it with --target. The columns are {listing(table.names, 50)}."
     if table.is_fasta:
         fix = "Name it with --target header:KEY, header:last or file, or give a label for each residue with --labels."
-    if table.is_fasta or len(table.names) == 1:
+    if table.has_own_sequence or len(table.names) == 1:
         fix += " To learn from the sequences alone, add --task mlm."
     raise UserError("seqtune needs to know what to predict.", fix, table.source)
 
 
 def guess_input(table: Table, taken: Collection[str], unlikely: str = "") -> str:
     """The one column that can be the input. It is none of `taken`, and is `unlikely` only if nothing else is left."""
-    if table.is_fasta:
+    if table.has_own_sequence:
         return "sequence"
-    free = {name: table.text(name) for name in table.names if name not in taken and table.names.count(name) == 1}
+    step, uses = max(1, len(table) // _SAMPLE_ROWS), Counter(table.names)
+    free = {
+        name: [cell_text(cell).strip() for cell in column[::step]]
+        for name, column in zip(table.names, table.columns, strict=True)
+        if name not in taken and uses[name] == 1
+    }
     sampled = {name: alphabets.sample(cells) for name, cells in free.items() if cells.count("") <= len(cells) / 2}
-    words = {name: cells for name, cells in sampled.items() if sum(map(_is_number, cells)) < len(cells) / 2}
+    words = {name: cells for name, cells in sampled.items() if not _are_numbers(cells)}
     words = {name: cells for name, cells in words.items() if name != unlikely} or words
     # Categories repeat, unless they are all there is.
     varied = {
@@ -67,7 +74,7 @@ def input_names(
     same_layout = table.header is False or not all(name.isdecimal() for name in trained_on)
     if asked:
         names = list(asked)
-    elif table.is_fasta:
+    elif table.has_own_sequence:
         names = ["sequence"]
     elif same_layout and all(matching_names(name, table.names) for name in trained_on):
         names = list(trained_on)
@@ -109,5 +116,7 @@ def _may_be_input(name: str, cells: list[str]) -> bool:
     )
 
 
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+def _are_numbers(cells: list[str]) -> bool:
+    """NA and NAN count for neither side: they are missing numbers, and also peptides."""
+    known = [cell for cell in cells if cell.lower() not in ("na", "nan")]
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in known) >= len(known) / 2

@@ -1,9 +1,10 @@
 """Data as callers give it: one path, several, or a table in memory."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
-from seqtune.data.readers import Hints, read_table
+from seqtune.data.readers import Hints, read_chunks, read_table
 from seqtune.data.readers.memory import from_memory
 from seqtune.data.table import Table
 from seqtune.errors import UserError
@@ -27,11 +28,18 @@ def training_source(data: Any) -> tuple[list[str], Table | None]:
 
 def new_data(data: Any, hints: Hints) -> Table:
     """Rows for a trained model. Here a list of strings is a list of sequences."""
-    if not is_path(data):
-        return from_memory(data)
+    return read_table(_new_path(data), hints) if is_path(data) else from_memory(data)
+
+
+def new_chunks(data: Any, hints: Hints, rows: int = 10_000) -> Iterator[Table]:
+    """The same, with a file's rows a chunk at a time."""
+    return read_chunks(_new_path(data), hints, rows) if is_path(data) else iter([from_memory(data)])
+
+
+def _new_path(data: str | os.PathLike[str]) -> str:
     path = os.fspath(data)
     if isinstance(data, str) and not os.path.exists(path) and "." not in path[-9:-1] and "/" not in path:
         raise UserError(
             "there is no such file.", "Check the path. In Python, pass one sequence as a list of one.", path[:200]
         )
-    return read_table(path, hints)
+    return path

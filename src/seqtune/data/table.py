@@ -1,16 +1,19 @@
 """A file's rows, as every reader returns them."""
 
 import json
+import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
 from seqtune.errors import UserError, did_you_mean, listing, plural, quote
 from seqtune.notices import Notice
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+(?:\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Table:
     # False where the columns are only numbered; None where the format has no header row to guess.
     header: bool | None = None
     notices: list[Notice] = field(default_factory=list)
+    is_bed: bool = False  # then it has the columns chrom, start, end and sequence
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -34,6 +38,23 @@ class Table:
     def named(self) -> bool:
         """Whether the columns have names, and not just numbers."""
         return self.names != [str(number) for number in range(1, len(self.names) + 1)]
+
+    @property
+    def has_own_sequence(self) -> bool:
+        """Whether the format itself says that the input is the column "sequence"."""
+        return self.is_fasta or self.is_bed
+
+    def put(self, name: str, cells: list[Any]) -> None:
+        """Add a column, or replace the one of that name."""
+        if name in self.names:
+            self.columns[self.names.index(name)] = cells
+        else:
+            self.names, self.columns = [*self.names, name], [*self.columns, cells]
+
+    def header_key(self, key: str) -> str:
+        """How to ask for KEY=value in FASTA headers, in any letter case. Empty if the first header lacks it."""
+        found = re.search(rf"(?i)(?:^|[\s|;,\[])({re.escape(key)})=", self.columns[1][0])
+        return f"header:{found[1]}" if found else ""
 
     def where(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.lines[row]}"
@@ -49,6 +70,8 @@ class Table:
             raise UserError(f"{len(matches)} columns are named {quote(spec)}.", "Rename all but one.", self.source)
         if spec.isdecimal() and 1 <= int(spec) <= len(self.names):
             return self.find(self.names[int(spec) - 1])
+        if self.is_fasta and (key := self.header_key(spec)):
+            return key
         if self.is_fasta:
             fix = "In FASTA, a label comes from header:KEY (for KEY=value), header:last (after the last |) or file."
         elif self.header is False:
@@ -62,7 +85,11 @@ class Table:
         name = self.find(spec)
         if name not in self.names:
             return self._fasta_labels(name)
-        return [cell_text(cell).strip() for cell in self.columns[self.names.index(name)]]
+        cells = self.columns[self.names.index(name)]
+        try:
+            return list(map(str.strip, cells))
+        except TypeError:
+            return [cell_text(cell).strip() for cell in cells]
 
     def _fasta_labels(self, spec: str) -> list[str]:
         if spec == "file":
@@ -72,6 +99,8 @@ class Table:
         field_value = rf"(?:^|[\s|;,\[]){re.escape(key)}=(.*?)(?=[\s;,]+\[?[\w.-]+=|\||\]\s*(?:\[|$)|$)"
         pattern = re.compile(r"\|([^|]*)$" if key == "last" else field_value)
         found = [pattern.search(header) for header in headers]
+        if not any(found):
+            found = [re.search(pattern.pattern, header, re.IGNORECASE) for header in headers]
         if not any(found):
             wanted = 'a "|"' if key == "last" else quote(f"{key}=")
             raise UserError(
@@ -103,7 +132,7 @@ class Rows:
         return sum(map(len, self.tables))
 
     def text(self, spec: str) -> list[str]:
-        return [cell for table in self.tables for cell in table.text(spec)]
+        return list(chain.from_iterable(table.text(spec) for table in self.tables))
 
     def where(self, row: int) -> str:
         for table in self.tables:
@@ -115,10 +144,17 @@ class Rows:
 
 def matching_names(spec: str, names: Sequence[str]) -> list[str]:
     exact = [name for name in names if name == spec]
-    return exact or [name for name in names if name.casefold() == spec.strip().casefold()]
+    return exact or [name for name in names if _loose(name) == _loose(spec)]
+
+
+def _loose(name: str) -> str:
+    """A name whatever its letter case, its kind of spaces and the way that its accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", name[:1000]).casefold().split())
 
 
 def cell_text(cell: Any) -> str:
     if isinstance(cell, str):
         return cell
+    if type(cell) is int or (type(cell) is float and math.isfinite(cell)):  # as JSON has it, but faster
+        return repr(cell)
     return "" if cell is None else json.dumps(cell, ensure_ascii=False)

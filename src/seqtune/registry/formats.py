@@ -2,7 +2,7 @@
 
 READERS = {
     "delimited": "seqtune.data.readers.delimited:read",
-    "jsonl": "seqtune.data.readers.jsonl:read",
+    "jsonl": "seqtune.data.readers.jsonl:read_lines",
     "json": "seqtune.data.readers.jsonl:read_array",
     "xlsx": "seqtune.data.readers.xlsx:read",
     "parquet": "seqtune.data.readers.parquet:read",

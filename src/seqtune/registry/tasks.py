@@ -33,6 +33,12 @@ TASKS = {
         metrics=_CLASS_METRICS,
         default_metric="auprc",
     ),
+    "tokens": TaskEntry(
+        task="seqtune.tasks.tokens:Tokens",
+        labels="seqtune.data.labels.positions:Positions",
+        metrics=_CLASS_METRICS,
+        default_metric="accuracy",
+    ),
     "mlm": TaskEntry("seqtune.tasks.masked:MaskedLanguageModel", None, _LANGUAGE_METRICS, "loss"),
     "clm": TaskEntry("seqtune.tasks.causal:CausalLanguageModel", None, _LANGUAGE_METRICS, "loss"),
     "electra": TaskEntry("seqtune.tasks.electra:Electra", None, _LANGUAGE_METRICS, "loss"),

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
 
 from seqtune import registry
 from seqtune.data.labels import cells
 from seqtune.data.labels.base import Labels, Target
+from seqtune.data.labels.positions import fits_positions
 from seqtune.errors import UserError, listing, quote
 
 _MOST_INTEGER_CLASSES = 20
@@ -20,7 +24,8 @@ def label_kind(task: str) -> type[Labels]:
     return kind
 
 
-def guess_task(targets: Sequence[Target]) -> str:
+def guess_task(targets: Sequence[Target], inputs: Sequence[Sequence[str]] = (), alphabet: str = "text") -> str:
+    """With the cleaned `inputs`, it also recognises a label for each of their positions."""
     if len(targets) > 1:
         if all(cells.is_yes_no(target.cells) for target in targets):
             return "multilabel"
@@ -31,9 +36,14 @@ def guess_task(targets: Sequence[Target]) -> str:
             )
         return "regression"
     [target] = targets
-    present = [cell for cell in target.cells if not cells.is_missing_number(cell)]
+    if len(inputs) == 1 and fits_positions(target.cells, inputs[0], alphabet):
+        return "tokens"
+    present = list(compress(target.cells, cells.present(target.cells, cells.is_missing_number).tolist()))
+    if present and (numbers := cells.plain_numbers(present)) is not None:
+        return _guess_for_numbers(numbers)
     if cells.is_numeric(present):
-        return _guess_for_numbers(target)
+        # A stray word among numbers is refused here, and never turns the numbers into classes.
+        return _guess_for_numbers(cells.read_numbers(target, []))
     if cells.is_lists(present):
         return "multilabel"
     distinct = len(set(present))
@@ -54,9 +64,8 @@ def _names_rows(name: str, present: list[str]) -> bool:
     return bool(_ID_COLUMN.fullmatch(name)) or sum(bool(_ID.fullmatch(cell)) for cell in sample) > 0.8 * len(sample)
 
 
-def _guess_for_numbers(target: Target) -> str:
-    # A stray word among numbers is refused here, and never turns the numbers into classes.
-    values = [value for value in cells.read_numbers(target, []).tolist() if value == value]
-    distinct = set(values)
+def _guess_for_numbers(values: np.ndarray) -> str:
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
     repeated = len(distinct) <= max(2, min(_MOST_INTEGER_CLASSES, len(values) / 2))
-    return "classification" if repeated and all(value.is_integer() for value in distinct) else "regression"
+    return "classification" if repeated and (distinct % 1 == 0).all() else "regression"

@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from seqtune.notices import Notice
 _MISSING = {"", "nan", "null", "n/a", "#n/a", "<na>"}
 # Among words these can be names, such as North America or no effect.
 _MISSING_AMONG_NUMBERS = _MISSING | {"na", "none"}
+_LONGEST_MISSING = max(map(len, _MISSING_AMONG_NUMBERS))
 _YES_NO = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0}
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -34,14 +36,34 @@ def is_missing_number(cell: str) -> bool:
     return cell.lower() in _MISSING_AMONG_NUMBERS
 
 
+def present(column: Sequence[str], is_missing: Callable[[str], bool]) -> np.ndarray:
+    """Which cells hold a label."""
+    missing = set(filter(is_missing, {cell for cell in column if len(cell) <= _LONGEST_MISSING}))
+    return ~np.fromiter(map(missing.__contains__, column), bool, len(column))
+
+
+def plain_numbers(column: Sequence[str]) -> np.ndarray | None:
+    """The quick way to read a column, if each cell is missing or an ordinary finite number."""
+    known = present(column, is_missing_number)
+    filled = column if known.all() else list(compress(column, known.tolist()))
+    if "".join(filled).encode().translate(None, b"0123456789.+-eE"):
+        return None
+    values = np.full(len(column), np.nan)
+    try:
+        values[known] = np.fromiter(map(float, filled), np.float64, len(filled))
+    except ValueError:
+        return None
+    return None if np.isinf(values).any() else values
+
+
 def number(cell: str) -> float | None:
     return value if NUMBER.fullmatch(cell) and math.isfinite(value := float(cell)) else None
 
 
 def is_numeric(cells: Sequence[str]) -> bool:
     """Whether most of a column is meant as numbers, however they are written."""
-    counts = Counter(cell for cell in cells if not is_missing_number(cell))
-    numbers = [count for cell, count in counts.items() if _NUMBER_LIKE.fullmatch(cell)]
+    counts = Counter({cell: count for cell, count in Counter(cells).items() if not is_missing_number(cell)})
+    numbers = [count for cell, count in counts.items() if len(cell) < 400 and _NUMBER_LIKE.fullmatch(cell)]
     # Going by different values too, since a placeholder such as "ND" can fill most of the rows.
     return sum(numbers) > counts.total() / 2 or len(numbers) > max(2, len(counts) / 2)
 
@@ -81,6 +103,8 @@ def split_list(cell: str, separator: str) -> list[str]:
 
 def read_numbers(target: Target, notices: list[Notice]) -> np.ndarray:
     """A column of numbers, with NaN where one is missing."""
+    if (plain := plain_numbers(target.cells)) is not None:
+        return plain
     cells = _with_decimal_points(target, notices)
     values = [math.nan if is_missing_number(cell) else number(cell) for cell in cells]
     fix = "Write a plain number, or leave the cell empty if it is unknown. For classes, add --task classification."

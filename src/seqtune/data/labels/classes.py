@@ -20,6 +20,8 @@ from seqtune.notices import Notice
 class Classes(Labels):
     """A label is encoded as its place in `names`. A class that training never saw gets the place after the last."""
 
+    against_rest: bool = False  # then the first name stands for every class but the second
+
     @classmethod
     def labelled(cls, targets: Sequence[Target]) -> np.ndarray:
         if len(targets) > 1:
@@ -31,13 +33,13 @@ class Classes(Labels):
         is_missing = (
             cells.is_missing_number if cells.is_yes_no(column) or cells.is_numeric(column) else cells.is_missing_name
         )
-        return np.array([not is_missing(cell) for cell in column], dtype=bool)
+        return cells.present(column, is_missing)
 
     @classmethod
     def fit(cls, targets: Sequence[Target], training_rows: np.ndarray) -> Self:
         [target] = targets
         spellings: dict[tuple[int, float, str], str] = {}
-        for cell in dict.fromkeys(target.cells[row] for row in training_rows):
+        for cell in dict.fromkeys(target.cells[row] for row in training_rows.tolist()):
             spellings.setdefault(_identity(cell), cell)
         names = [spellings[identity] for identity in sorted(spellings)]
         if len(names) < 2:
@@ -53,6 +55,16 @@ class Classes(Labels):
         keys = {cell: str(_identity(cell)) for cell in set(targets[0].cells)}
         return [keys[cell] for cell in targets[0].cells]
 
+    def with_positive(self, name: str) -> Self:
+        """Two classes: all the others, and this one."""
+        matches = [each for each in self.names if _identity(each) == _identity(name)]
+        matches = matches or [each for each in self.names if _folded(each) == _folded(name)]
+        if len(matches) != 1:
+            problem = f"data.positive_class is {quote(name)}, but no training row has that class."
+            raise UserError(problem, f"The classes are {listing(self.names)}.")
+        others = [each for each in self.names if each != matches[0]]
+        return type(self)(self.targets, [others[0] if len(others) == 1 else f"not {matches[0]}", matches[0]], True)
+
     def encode(self, targets: Sequence[Target], notices: list[Notice]) -> np.ndarray:
         [target] = targets
         known = {_identity(name): place for place, name in enumerate(self.names)}
@@ -61,27 +73,15 @@ class Classes(Labels):
         encoded = np.array([places[cell] for cell in target.cells], dtype=np.float64)
         labelled = self.labelled(targets) | (encoded < self.width)
         encoded[~labelled] = np.nan
+        if self.against_rest:
+            encoded[encoded == self.width] = 0
         unseen = Counter(target.cells[row] for row in np.flatnonzero(encoded == self.width))
         if unseen:
             named = ", ".join(f"{quote(name)} ({plural(count, 'row')})" for name, count in unseen.most_common(10))
             message = f"No training row has the class {named}. Such rows count as wrong predictions."
             notices.append(Notice("unseen-class", unseen.total(), message))
-        notices += self._doubtful_names(counts)
+        notices += _doubtful_names(list(counts) if self.against_rest else self.names, counts)
         return encoded[:, None]
-
-    def _doubtful_names(self, counts: Counter[str]) -> list[Notice]:
-        notices = []
-        if "NA" in self.names and counts["NA"]:
-            message = (
-                f'"NA" is read as a class, in {plural(counts["NA"], "row")}. If it means missing, empty those cells.'
-            )
-            notices.append(Notice("na-class", counts["NA"], message))
-        folded = Counter(_folded(name) for name in self.names)
-        names = set(self.names)
-        if alike := [name for name in self.names if folded[_folded(name)] > 1 or _extends_another(name, names)]:
-            message = f"The classes {listing(alike)} look like spellings of others, and are kept apart."
-            notices.append(Notice("similar-classes", len(alike), message))
-        return notices
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.array(self._values)[outputs.argmax(axis=1)]
@@ -108,6 +108,19 @@ class Classes(Labels):
         counts = np.bincount(labels[:, 0].astype(np.int64), minlength=self.width)
         shares = [f"{name} {count / len(labels):.0%}" for name, count in zip(self.names[:8], counts, strict=False)]
         return f"{self.width} classes: {', '.join(shares)}{', ...' if self.width > 8 else ''}"
+
+
+def _doubtful_names(classes: list[str], counts: Counter[str]) -> list[Notice]:
+    notices = []
+    if "NA" in classes and counts["NA"]:
+        message = f'"NA" is read as a class, in {plural(counts["NA"], "row")}. If it means missing, empty those cells.'
+        notices.append(Notice("na-class", counts["NA"], message))
+    folded = Counter(_folded(name) for name in classes)
+    names = set(classes)
+    if alike := [name for name in classes if folded[_folded(name)] > 1 or _extends_another(name, names)]:
+        message = f"The classes {listing(alike)} look like spellings of others, and are kept apart."
+        notices.append(Notice("similar-classes", len(alike), message))
+    return notices
 
 
 def _identity(name: str) -> tuple[int, float, str]:

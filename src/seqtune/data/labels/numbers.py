@@ -22,7 +22,7 @@ class Numbers(Labels):
 
     @classmethod
     def labelled(cls, targets: Sequence[Target]) -> np.ndarray:
-        return np.any([[not cells.is_missing_number(cell) for cell in target.cells] for target in targets], axis=0)
+        return np.any([cells.present(target.cells, cells.is_missing_number) for target in targets], axis=0)
 
     @classmethod
     def fit(cls, targets: Sequence[Target], training_rows: np.ndarray) -> Self:
@@ -31,7 +31,7 @@ class Numbers(Labels):
             values = cells.read_numbers(target, [])[training_rows]
             values = values[~np.isnan(values)]
             with np.errstate(over="ignore", invalid="ignore"):
-                spread = float(values.std()) if len(np.unique(values)) > 1 else 0.0
+                spread = float(values.std()) if len(values) and values.min() < values.max() else 0.0
             if not 0 < spread < np.inf:
                 found = "values too large to compute with" if spread else "fewer than two different values"
                 raise UserError(

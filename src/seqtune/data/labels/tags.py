@@ -26,7 +26,7 @@ class Tags(Labels):
     @classmethod
     def labelled(cls, targets: Sequence[Target]) -> np.ndarray:
         is_missing = cells.is_missing_number if _in_columns(targets) else cells.is_missing_name
-        return np.any([[not is_missing(cell) for cell in target.cells] for target in targets], axis=0)
+        return np.any([cells.present(target.cells, is_missing) for target in targets], axis=0)
 
     @classmethod
     def fit(cls, targets: Sequence[Target], training_rows: np.ndarray) -> Self:

@@ -2,12 +2,14 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from seqtune import registry
+from seqtune.data.readers import limits
 from seqtune.data.table import matching_names
 
 FORMATS = "seqtune reads CSV, TSV, xlsx, JSON, JSON Lines, Parquet, FASTA, BED and plain text, each also gzipped."
@@ -17,10 +19,11 @@ SAMPLE_ROWS = 200
 _URL = re.compile(r"([a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
 _SIGNATURES = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1\x15": "parquet"}
 _JSON_ARRAY = re.compile(r'\[\s*(\{\s*["}]|\]\s*$)')
+_INTERVAL = re.compile(r"(?m)^[\w.-]{1,100}\t\d+\t\d+(\s|$)")
 _JSON_OBJECT = re.compile(r'\{\s*["}]')
 
 # The csv module's own limit is 131,072 characters, and a DNA sequence can be longer.
-csv.field_size_limit(50_000_000)
+csv.field_size_limit(limits.LINE)
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,10 @@ def choose_format(path: str, head: bytes, text: str, hints: Hints) -> str:
     if known in ("json", "jsonl"):
         is_array = _JSON_ARRAY.match(start) or (known == "json" and start.startswith("["))
         return "json" if is_array else "jsonl"
-    if known:
+    if known and known != "xlsx":  # some instruments give a table of text that name
         return known
+    if hints.reference and _INTERVAL.search(start):
+        return "bed"
     if start.startswith(">"):
         return "fasta"
     if _JSON_ARRAY.match(start) or _JSON_OBJECT.match(start):
@@ -74,16 +79,24 @@ def _is_table(lines: list[str], hints: Hints) -> bool:
 
 def choose_separator(lines: Sequence[str], is_csv: bool) -> str:
     """The separator that cuts the first rows most evenly. On a tie, the one less likely to occur inside cells."""
-    evenness = {}
+    evenness, first = {}, {}
     rows: Iterator[list[str]]
+    sample = [text for text in lines[:SAMPLE_ROWS] if not text.startswith("#")] or lines[:SAMPLE_ROWS]
     for separator in "\t;,":
         if separator == "\t":
-            rows = (text.split("\t") for text in lines)
+            rows = (text.split("\t") for text in sample)
         else:
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        widths = [len(row) for row in islice(rows, SAMPLE_ROWS) if any(map(str.strip, row))]
-        if widths and widths[0] > 1:
-            evenness[separator] = widths.count(widths[0]) / len(widths)
+            rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+        widths: list[int] = []
+        with suppress(csv.Error):  # an open quote, which the reader will report with its line
+            widths.extend(len(row) for row in rows if any(map(str.strip, row)))
+        # The usual width, not the first, since a title may come before the table.
+        for width, count in Counter(widths).most_common(1):
+            if width > 1:
+                evenness[separator] = count / len(widths)
+                first[separator] = next(text for text in sample if separator in text)
     best = max(evenness, key=evenness.__getitem__, default="," if is_csv else "\t")
     # Elsewhere, commas that are uneven or have a space after them are punctuation in a list of sentences.
-    return best if is_csv or (evenness.get(best, 0) >= 0.8 and f"{best} " not in lines[0].partition('"')[0]) else "\t"
+    return (
+        best if is_csv or (evenness.get(best, 0) >= 0.8 and f"{best} " not in first[best].partition('"')[0]) else "\t"
+    )

@@ -15,7 +15,7 @@ def check_expansion(expanded: int, stored: int, source: str) -> None:
     if expanded > max(FREE_EXPANSION, EXPANSION * stored):
         raise UserError(
             f"it expands to more than {FREE_EXPANSION // 10**6} MB and {EXPANSION} times its size, which is the limit.",
-            "If it is real data, save it as uncompressed CSV, JSON Lines or FASTA.",
+            "If it is real data, save it as uncompressed CSV or FASTA.",
             source,
         )
 

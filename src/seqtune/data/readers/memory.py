@@ -9,7 +9,7 @@ from seqtune.errors import UserError, quote
 
 
 def from_memory(data: Any) -> Table:
-    columns = {str(name).strip(): [_plain(cell) for cell in cells] for name, cells in _columns(data)}
+    columns = {str(name).strip(): [plain(cell) for cell in cells] for name, cells in _columns(data)}
     sizes = {len(cells) for cells in columns.values()} or {0}
     if len(sizes) > 1:
         raise UserError(f"The columns have different lengths: {sorted(sizes)}.", "Give each row a value, or None.")
@@ -33,7 +33,7 @@ def _columns(data: Any) -> list[tuple[Any, Any]]:
         return list(data.items())
     if not isinstance(data, Iterable):
         raise UserError(f"Cannot read a {type(data).__name__} as data.", "Pass a path, a DataFrame or a list.")
-    rows = [row if isinstance(row, Mapping) else _plain(row) for row in data]
+    rows = [row if isinstance(row, Mapping) else plain(row) for row in data]
     if rows and all(isinstance(row, Mapping) for row in rows):
         return [(name, [row.get(name) for row in rows]) for name in dict.fromkeys(key for row in rows for key in row)]
     cells = [row if isinstance(row, list) else [row] for row in rows]
@@ -43,12 +43,16 @@ def _columns(data: Any) -> list[tuple[Any, Any]]:
     return list(enumerate(zip(*cells, strict=True), 1))
 
 
-def _plain(cell: Any) -> Any:
+def plain(cell: Any) -> Any:
     """A cell as a JSON value. NumPy's and pandas' ways of saying "missing" become None."""
+    if type(cell) is float:
+        return None if math.isnan(cell) else cell
+    if isinstance(cell, dict):
+        return {str(key): plain(value) for key, value in cell.items()}
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
     if isinstance(cell, list | tuple | set):
-        return [_plain(item) for item in cell]
+        return [plain(item) for item in cell]
     if type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and math.isnan(cell)):
         return None
     return cell if cell is None or isinstance(cell, str | int | float) else str(cell)

@@ -51,6 +51,7 @@ class Source:
 
     def __init__(self, path: str, file: IO[bytes], cleanup: ExitStack) -> None:
         self.path, self._file, self._cleanup = path, file, cleanup
+        self.rereadable = file.seekable()
         self.stored = 0  # bytes read from the file so far
         self.head, self._blocks = _peek(self._read())
         self._zipped = self.head.startswith(_GZIP)
@@ -67,7 +68,7 @@ class Source:
 
     def seekable(self) -> tuple[IO[bytes], int]:
         """The bytes, for formats that are not read from the start, and the size of the file as it is stored."""
-        if not self._zipped and self._file.seekable():
+        if self.rereadable and not self._zipped:
             size = self._file.seek(0, os.SEEK_END)
             self._file.seek(0)
             return self._file, size
@@ -96,8 +97,10 @@ class Source:
     def _as_utf8(self) -> Iterator[bytes]:
         decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
         for block in chain(self._blocks, [b""]):
-            if self._encoding == "utf-8-sig" and b"\0" in block:
-                raise UserError("this is not a text file, or it is damaged.", f"{FORMATS} Text is UTF-8.", self.path)
+            if self._encoding == "utf-8-sig" and (nul := block.find(0)) >= 0:
+                line += block.count(b"\n", 0, nul)
+                problem = "there is a NUL byte, so this is not a text file in UTF-8, or it is damaged."
+                raise UserError(problem, FORMATS, f"{self.path}, line {line}")
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeDecodeError as error:
