@@ -92,7 +92,7 @@ class FastTokenizer(Tokenizer):
         (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
     def _special_words(self) -> dict[str, str]:
-        return {role: self._backend.id_to_token(token) for role, token in self.special_ids.items()}
+        return {role: str(self._backend.id_to_token(token)) for role, token in self.special_ids.items()}
 
     def _encode_texts(self, texts: list[str]) -> list[list[int]]:
         rows = [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
