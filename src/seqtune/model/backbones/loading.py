@@ -21,7 +21,7 @@ def load_native(
 ) -> NativeBackbone:
     config = files.config | ({} if dropout is None else dict.fromkeys(family.dropout_keys, dropout))
     weights = None if files.folder is None else read_weights(files.weight_files())
-    build: Callable[[dict[str, Any]], NativeBackbone] = family  # type: ignore[assignment]  # a family takes only a config
+    build: Callable[[dict[str, Any]], NativeBackbone] = family  # each family takes only a config
     with _building(files):
         backbone = build(config)
         if language_head:

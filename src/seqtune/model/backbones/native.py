@@ -156,7 +156,8 @@ class NativeBackbone(Backbone):
         return published
 
     def from_published(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        present, found = self.with_bare_names(tensors), {}
+        present = self.with_bare_names(tensors)
+        found: dict[str, Tensor] = {}
         for published, names in self._by_bare_name(self.state_dict()).items():
             if published in present:
                 joined = present[published].t() if self.is_transposed(names[0]) else present[published]
