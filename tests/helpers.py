@@ -3,6 +3,10 @@
 import csv
 import json
 import random
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -12,7 +16,8 @@ from seqtune.data.windows import encode_rows
 from seqtune.infer.saved import load_tokenizer
 from seqtune.model.batch import PackedBatch
 from seqtune.recipe import compose
-from seqtune.training.run import build_job
+from seqtune.training import loop
+from seqtune.training.job import build_job
 
 RESIDUES = "ACDEFGHIKLMNPQRSTVWY"
 WORDS = ["the", "a", "cat", "dog", "sat", "ran", "on", "under", "mat", "house", "good", "bad", "very", "not", "book"]
@@ -50,7 +55,7 @@ def read_csv(path, **options):
 
 
 def events(run, kind):
-    lines = map(json.loads, (run.path / "events.jsonl").read_text().splitlines())
+    lines = map(json.loads, (Path(run) / "events.jsonl").read_text().splitlines())
     return [event for event in lines if event["event"] == kind]
 
 
@@ -76,4 +81,24 @@ def batch_of(tokenizer, inputs, alphabet, max_length=512, device=CPU):
 
 
 def weights_of(run):
-    return b"".join(path.read_bytes() for path in sorted((run.path / "model").glob("*.safetensors")))
+    return b"".join(path.read_bytes() for path in sorted((Path(run) / "model").rglob("*.safetensors")))
+
+
+def history(run):
+    """What a run logged, without its timings."""
+    keys = ("step", "loss", "lr", "grad_norm", "metrics")
+    return [[event.get(key) for key in keys] for kind in ("train", "valid") for event in events(run, kind)]
+
+
+@contextmanager
+def stopping_at(step, number=signal.SIGTERM):
+    """Send this process a real signal in the middle of a step."""
+    accumulate = loop.accumulate_gradients
+
+    def signalling(job, now, rows):
+        if now == step:
+            signal.raise_signal(number)
+        return accumulate(job, now, rows)
+
+    with mock.patch.object(loop, "accumulate_gradients", signalling):
+        yield

@@ -73,7 +73,7 @@ def test_a_gpu_follows_the_cpu(models, family, name):
 def test_the_path_for_other_devices_leaves_no_tensor_on_the_cpu(models, family):
     # Meta tensors take the GPU branches, and torch refuses to mix them with CPU ones.
     job, meta = job_on(models, family), torch.device("meta")
-    batch = PackedBatch.from_pack(job.encoded.pack(np.arange(32)), meta)
+    batch = PackedBatch.from_pack(job.examples.encoded.pack(np.arange(32)), meta)
     states = job.network.backbone.to(meta)(batch)
     states.sum().backward()
     assert states.shape == (len(batch.tokens), job.network.backbone.width)
@@ -84,7 +84,7 @@ def test_the_path_for_other_devices_leaves_no_tensor_on_the_cpu(models, family):
 def test_recomputing_a_long_row_replays_its_dropout(models, monkeypatch, name):
     def gradient():
         job = job_on(models, "scratch", device=name, max_length=20)
-        accumulate_gradients(job, 1, np.arange(4), torch.amp.GradScaler(enabled=False))
+        accumulate_gradients(job, 1, np.arange(4))
         return job.network.backbone.words.weight.grad
 
     monkeypatch.setattr(network, "_MOST_WINDOW_TOKENS", 160)

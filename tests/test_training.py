@@ -228,7 +228,7 @@ def test_a_tokenizer_too_large_for_its_model_is_refused(models):
 
 def test_without_out_another_run_gets_another_folder():
     data = write_csv("my data.csv", gc_table(40))
-    paths = [str(train(data, steps=steps).path) for steps in (1, 2, 1)]
+    paths = [str(train(data, steps=1, seed=seed).path) for seed in (1, 2, 1)]
     assert paths == ["runs/my_data", "runs/my_data-2", "runs/my_data"]
 
 

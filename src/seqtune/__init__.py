@@ -3,22 +3,27 @@
 The names in `__all__` are the public interface. Everything else in the package may change.
 """
 
-from seqtune.api import Model, Run, check, demo, evaluate, load, predict, train
-from seqtune.errors import TrainingError, UserError
+from seqtune.api import Model, Run, check, demo, embed, evaluate, import_record, load, predict, split, tokenizer, train
+from seqtune.errors import Interrupted, TrainingError, UserError
 from seqtune.notices import DataWarning
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DataWarning",
+    "Interrupted",
     "Model",
     "Run",
     "TrainingError",
     "UserError",
     "check",
     "demo",
+    "embed",
     "evaluate",
+    "import_record",
     "load",
     "predict",
+    "split",
+    "tokenizer",
     "train",
 ]

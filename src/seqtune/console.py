@@ -14,7 +14,9 @@ from rich import progress
 from rich.text import Text
 
 from seqtune.checks import Prepared
+from seqtune.data.corpus import Corpus
 from seqtune.errors import plural, printable
+from seqtune.findings import describe
 from seqtune.metrics import Scores
 from seqtune.notices import Notice
 
@@ -42,9 +44,13 @@ class Console:
             self._field(name, value)
 
     def plan(self, prepared: Prepared) -> None:
+        """What was understood, and what will be done."""
+        self.fields(prepared.data.describe() if isinstance(prepared.data, Corpus) else describe(prepared.data))
         recipe, training = prepared.recipe, prepared.recipe.training
         length = plural(prepared.steps, "step")
-        length = f"{training.epochs:g} epoch{'s' * (training.epochs != 1)} ({length})" if training.epochs else length
+        epochs = f"{training.epochs:g} epoch{'s' * (training.epochs != 1)}" if training.epochs else ""
+        rounds = plural(len(prepared.rounds), "round") if len(prepared.rounds) > 1 else ""
+        length = f"{' of '.join(filter(None, (rounds, epochs)))} ({length})" if rounds or epochs else length
         compares = ", comparing each sequence with its variant" if recipe.model.pooling == "difference" else ""
         self._field("Model", f"{recipe.model.name}, up to {recipe.data.max_length:,} tokens{compares}")
         self._field("Training", f"{length}, batch size {training.batch_size}, rate {training.lr:g}, seed {recipe.seed}")
@@ -61,18 +67,18 @@ class Console:
         )
 
     @contextmanager
-    def training(self, steps: int) -> Iterator[StepProgress]:
+    def training(self, done: int, steps: int) -> Iterator[StepProgress]:
         started = time.monotonic()
         printed, smoothed = started - _SECONDS_BETWEEN_LINES + 2, math.nan
         with self._bar(progress.TextColumn("{task.fields[status]}")) as bar:
-            task = bar.add_task("Training", total=steps, status="")
+            task = bar.add_task("Training", completed=done, total=steps, status="")
 
             def update(step: int, loss: float, speed: float) -> None:
                 nonlocal printed, smoothed
                 if math.isfinite(loss):
-                    smoothed = loss if math.isnan(smoothed) else smoothed + (loss - smoothed) / min(step, 20)
+                    smoothed = loss if math.isnan(smoothed) else smoothed + (loss - smoothed) / min(step - done, 20)
                 now = time.monotonic()
-                left = timedelta(seconds=round((now - started) / step * (steps - step)))
+                left = timedelta(seconds=round((now - started) / (step - done) * (steps - step)))
                 status = f"loss {smoothed:.4f}, {speed:,.0f} tokens/s, {left} left"
                 bar.update(task, completed=step, status=status)
                 if bar.disable and (now - printed >= _SECONDS_BETWEEN_LINES or step == steps):
@@ -82,7 +88,7 @@ class Console:
             yield update
 
     @contextmanager
-    def counting(self, verb: str, rows: int) -> Iterator[Callable[[int], None]]:
+    def counting(self, verb: str, rows: int | None) -> Iterator[Callable[[int], None]]:
         with self._bar(progress.TimeRemainingColumn()) as bar:
             task = bar.add_task(verb, total=rows)
             yield lambda done: bar.advance(task, done)

@@ -3,30 +3,33 @@
 import math
 import operator
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any
+from itertools import accumulate, takewhile
 
 import numpy as np
 
-from seqtune.errors import UserError, quote
+from seqtune.data.examples import Examples, Translations
+from seqtune.data.plan import Rows, steps_per_epoch
+from seqtune.errors import UserError
 from seqtune.recipe import SCRATCH, Recipe
 
-SCRATCH_TYPE = "seqtune-scratch"
-
 _PRETRAINED = {"protein": "facebook/esm2_t6_8M_UR50D", "text": "sentence-transformers/all-MiniLM-L6-v2"}
-# width, layers, heads
-_SCRATCH_SIZES = {"tiny": (64, 2, 4), "small": (256, 4, 8), "base": (768, 12, 12)}
-_SCRATCH_POSITIONS = 512
+_GENERATING = {"clm": {"text": "distilbert/distilgpt2"}, "seq2seq": {"text": "google-t5/t5-small"}}
+_PRETRAINING = ("mlm", "clm", "electra")
 _MOST_USUAL_STEPS = 30_000
+CONTINUATION_TOKENS = 64
 
 
-def choose_model(alphabet: str, training_letters: int) -> str:
-    return _PRETRAINED.get(alphabet) or SCRATCH + ("tiny" if training_letters < 50_000_000 else "small")
+def choose_model(recipe: Recipe, training_letters: int) -> str:
+    """A pretrained model has its own tokenizer, so asking for another means a new model."""
+    published = _GENERATING.get(str(recipe.task), _PRETRAINED).get(str(recipe.data.alphabet))
+    if published and not (recipe.model.tokenizer or recipe.model.config or recipe.tokenizer.kind):
+        return published
+    return SCRATCH + ("config" if recipe.model.config else "tiny" if training_letters < 50_000_000 else "small")
 
 
 def choose_pooling(recipe: Recipe, inputs: Sequence[Sequence[str]], training_rows: np.ndarray) -> Recipe:
     """Pairs of a sequence and its variant are compared. Read end to end, their few differences would be lost."""
-    pooling = recipe.model.pooling
+    pooling = recipe.model.pooling or ("first" if recipe.model.head == "pooler" else None)
     if pooling is None and len(inputs) == 2 and recipe.data.alphabet != "text":
         sample = training_rows[:: max(1, len(training_rows) // 500)]
         pooling = "difference" if np.mean([_are_variants(inputs[0][r], inputs[1][r]) for r in sample]) >= 0.9 else None
@@ -48,70 +51,68 @@ def _are_variants(first: str, second: str) -> bool:
     return same >= 0.9 * max(len(first), len(second))
 
 
-def scratch_config(recipe: Recipe, vocabulary_size: int, lengths: np.ndarray) -> dict[str, Any]:
-    """The config of a new model for training rows of these lengths, in tokens."""
-    size = str(recipe.model.name).removeprefix(SCRATCH)
-    if size not in _SCRATCH_SIZES:
-        raise UserError(
-            f"There is no model {quote(recipe.model.name)}.", "Use scratch:tiny, scratch:small or scratch:base."
-        )
-    width, layers, heads = _SCRATCH_SIZES[size]
-    stem = recipe.data.alphabet != "text"
-    stride = (recipe.model.stride or _stride(float(np.median(lengths)))) if stem else 1
-    return {
-        "model_type": SCRATCH_TYPE,
-        "vocab_size": vocabulary_size,
-        "hidden_size": width,
-        "num_hidden_layers": layers,
-        "num_attention_heads": heads,
-        "intermediate_size": (2 if size == "tiny" else 4) * width,
-        "max_position_embeddings": max(_SCRATCH_POSITIONS * stride, recipe.data.max_length or 0),
-        "hidden_dropout_prob": 0.1,
-        "attention_probs_dropout_prob": 0.0,
-        "stem_kernels": [9, 5] if stem else None,
-        "stem_stride": stride,
-    }
-
-
-def _stride(median_length: float) -> int:
-    """Pool letters into blocks as sequences grow: attention gets cheaper, and a motif may shift a little."""
-    return 1 if median_length < 24 else 2 if median_length < 256 else 4 if median_length < 1024 else 8
-
-
-def choose_training(recipe: Recipe, lengths: np.ndarray, width: int) -> Recipe:
-    """Fill in the training settings that the user left open, for training rows of these lengths in tokens."""
-    given, rows = recipe.training, len(lengths)
-    scratch = str(recipe.model.name).startswith(SCRATCH)
+def choose_training(recipe: Recipe, rows: int, median_length: float, width: int) -> Recipe:
+    """Fill in the training settings that the user left open, for this many training rows of this length in tokens."""
+    given, scratch = recipe.training, str(recipe.model.name).startswith(SCRATCH)
+    names_tokens = recipe.task in (*_PRETRAINING, "seq2seq")
     # With very short rows, a step's fixed costs outweigh its work unless it has more of them.
-    most = 32 if not scratch else 128 if np.median(lengths) < 24 else 64
+    most = 32 if not scratch or recipe.task in _PRETRAINING else 128 if median_length < 24 else 64
     batch_size = given.batch_size or _batch_size(rows, most, given.epochs)
-    steps_per_epoch = math.ceil(rows / batch_size)
-    epochs = None if given.steps else given.epochs or _epochs(steps_per_epoch, scratch)
-    rate = given.lr or _rate(width, scratch)
+    epochs = given.epochs or (1 if given.rounds > 1 else _epochs(math.ceil(rows / batch_size), scratch, recipe))
+    rate = _rate(width, scratch, recipe) if given.lr is None else given.lr
+    head_rate = rate * (1 if scratch or names_tokens or not rate else _head_factor(rate))
+    decay = 0.3 if scratch and not names_tokens else 0.01
     chosen = {
         "training.batch_size": batch_size,
-        "training.epochs": epochs,
+        "training.epochs": None if given.steps is not None or given.round_steps else epochs,
         "training.lr": rate,
-        "training.head_lr": given.head_lr or rate * (1 if scratch else _head_factor(rate)),
-        "training.weight_decay": (0.3 if scratch else 0.01) if given.weight_decay is None else given.weight_decay,
+        "training.head_lr": float(f"{head_rate:.6g}") if given.head_lr is None else given.head_lr,
+        "training.weight_decay": decay if given.weight_decay is None else given.weight_decay,
     }
     return recipe.replace(chosen)
 
 
-def total_steps(recipe: Recipe, rows: int) -> int:
-    training = recipe.training
+def round_lengths(recipe: Recipe, sizes: Sequence[int]) -> list[int]:
+    """The steps of each round, where the rounds take turns on sources with these numbers of rows."""
+    training, rounds = recipe.training, recipe.training.rounds
     assert training.batch_size
-    return training.steps or math.ceil((training.epochs or 0) * math.ceil(rows / training.batch_size) - 1e-9) or 1
+    if training.steps is not None and training.round_steps:
+        whole, rest = divmod(training.steps, training.round_steps)
+        return [training.round_steps] * whole + [rest] * (rest > 0) or [0]
+    if training.steps is not None:
+        each, rest = divmod(training.steps, rounds)
+        return [each + (index < rest) for index in range(min(rounds, training.steps))] or [0]
+    if training.round_steps:
+        return [training.round_steps] * rounds
+    epoch_steps = [steps_per_epoch(size, training.batch_size, training.drop_last) for size in sizes]
+    return [math.ceil((training.epochs or 0) * epoch_steps[index % len(sizes)] - 1e-9) or 1 for index in range(rounds)]
 
 
-def validation_interval(recipe: Recipe, rows: int) -> int:
+def extended_rounds(before: list[int], now: list[int], done: int) -> list[int]:
+    """The rounds of a run that goes on after `done` steps. Those that are over keep their lengths."""
+    over = sum(end < done for end in accumulate(before))
+    rounds = [*before[:over], *now[over:]]
+    rounds[-1] += sum(now) - sum(rounds)
+    return rounds if min(rounds) > 0 else now
+
+
+def validation_interval(recipe: Recipe, sizes: Sequence[int]) -> int:
     """Once an epoch, unless that would be fewer than 4 or more than 20 times."""
     assert recipe.training.batch_size
-    steps, epoch = total_steps(recipe, rows), math.ceil(rows / recipe.training.batch_size)
+    steps = max(1, sum(round_lengths(recipe, sizes)))
+    epoch = steps_per_epoch(sum(sizes), recipe.training.batch_size, recipe.training.drop_last)
     interval = (
         epoch * math.ceil(steps / epoch / 20) if steps >= 4 * epoch else max(math.ceil(steps / 4), min(epoch, 200))
     )
     return recipe.training.eval_every or interval
+
+
+def generated_tokens(recipe: Recipe, examples: Examples, training_rows: Rows) -> int | None:
+    """A quarter more than the longest training target, so that a model which never stops costs little."""
+    if isinstance(examples.encoded, Translations):
+        longest = int(examples.encoded.targets.lengths[training_rows].max())
+        return min(math.ceil(1.25 * longest), examples.encoded.targets.max_length)
+    return CONTINUATION_TOKENS if recipe.task in _GENERATING else None
 
 
 def _batch_size(rows: int, most: int, epochs: float | None) -> int:
@@ -120,17 +121,18 @@ def _batch_size(rows: int, most: int, epochs: float | None) -> int:
     return int(np.clip(2 ** math.floor(math.log2(max(1, largest))), 8, most))
 
 
-def _epochs(steps_per_epoch: int, scratch: bool) -> int:
+def _epochs(epoch_steps: int, scratch: bool, recipe: Recipe) -> int:
     """Small data sets get more passes, and large ones fewer."""
     fewest_steps, usual, most = (1500, 10, 40) if scratch else (500, 4, 10)
-    if usual * steps_per_epoch > _MOST_USUAL_STEPS:
-        return max(2, round(_MOST_USUAL_STEPS / steps_per_epoch))
-    return int(np.clip(round(fewest_steps / steps_per_epoch), usual, most))
+    if usual * epoch_steps > _MOST_USUAL_STEPS:
+        return max(1 if recipe.task in _PRETRAINING else 2, round(_MOST_USUAL_STEPS / epoch_steps))
+    return int(np.clip(round(fewest_steps / epoch_steps), usual, most))
 
 
-def _rate(width: int, scratch: bool) -> float:
-    """Wider models want lower rates."""
-    return float(f"{(0.128 / width if scratch else 3e-5 * (768 / width) ** 1.3):.1g}")
+def _rate(width: int, scratch: bool, recipe: Recipe) -> float:
+    """Wider models want lower rates. T5's weights are far larger than BERT's, and want higher ones."""
+    pretrained = (2e-4 if recipe.task == "seq2seq" else 3e-5) * (768 / width) ** 1.3
+    return float(f"{(0.128 / width if scratch else pretrained):.1g}")
 
 
 def _head_factor(rate: float) -> float:

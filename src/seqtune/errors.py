@@ -1,4 +1,4 @@
-"""The two failures that seqtune reports as a message, with no traceback."""
+"""The failures that seqtune reports as a message, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,6 +14,21 @@ class UserError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training began but cannot go on."""
+
+
+class LostProcess(TrainingError):
+    """Another process of the job has died or cannot be reached. Starting again may mend it."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, and all of its work is saved. Like Ctrl-C, it passes `except Exception`."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message, signal_number)
+        self.signal_number = signal_number
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,22 @@
 """A function for each command. Heavy modules are imported inside them, so that `import seqtune` is instant."""
 
-from seqtune.api.models import Model, evaluate, load, predict
+from seqtune.api.models import Model, embed, evaluate, load, predict
+from seqtune.api.records import import_record
 from seqtune.api.runs import Run, check, demo, train
+from seqtune.api.splitting import split
+from seqtune.api.tokenizers import tokenizer
 
-__all__ = ["Model", "Run", "check", "demo", "evaluate", "load", "predict", "train"]
+__all__ = [
+    "Model",
+    "Run",
+    "check",
+    "demo",
+    "embed",
+    "evaluate",
+    "import_record",
+    "load",
+    "predict",
+    "split",
+    "tokenizer",
+    "train",
+]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from seqtune.data.table import Table
+    from seqtune.infer.answers import Answers
     from seqtune.infer.predictor import Predictor
 
 Location = str | os.PathLike[str]
@@ -38,21 +39,23 @@ class Model:
     @property
     def labels(self) -> list[str]:
         """The names behind the columns of `predict_proba`, or for regression of `predict`."""
-        return list(self._predictor.trained.labels.names)
+        labels = self._predictor.trained.labels
+        return list(labels.names) if labels else []
 
     def predict(self, data: Any, *, input: ColumnNames = None) -> np.ndarray:
-        """Numbers in the target's units, class labels, or for multilabel a 0 or 1 for each label.
+        """Numbers in the target's units, class labels, generated text, or for multilabel a 0 or 1 for each label.
 
         A row with no input gets NaN among numbers, and None among labels.
         """
-        outputs, filled = self._outputs(data, input)
-        return _with_gaps(self._predictor.trained.labels.decode(outputs), filled, numbers=self.task == "regression")
+        answers, filled = self._outputs(data, input)
+        return _with_gaps(answers.decoded(), filled, numbers=self.task == "regression")
 
     def predict_proba(self, data: Any, *, input: ColumnNames = None) -> np.ndarray:
         """(rows, labels): the probability of each of `labels`."""
-        if self.task == "regression":
-            raise UserError("A regression model gives no probabilities.", "Use predict.")
-        return _with_gaps(*self._outputs(data, input), numbers=True)
+        if self.task not in ("classification", "multilabel"):
+            raise UserError(f"A {self.task or 'pretrained'} model gives no probabilities.", "Use predict.")
+        answers, filled = self._outputs(data, input)
+        return _with_gaps(answers.values, filled, numbers=True)
 
     def embed(self, data: Any, *, pool: str = "mean", input: ColumnNames = None) -> np.ndarray:
         """(rows, width): the last layer's `mean` without special tokens, or its `first` token."""
@@ -61,7 +64,7 @@ class Model:
         _warn(notices, depth=1)
         return vectors
 
-    def _outputs(self, data: Any, input: ColumnNames) -> tuple[np.ndarray, np.ndarray]:
+    def _outputs(self, data: Any, input: ColumnNames) -> tuple[Answers, np.ndarray]:
         notices: list[Notice] = []
         result = self._predictor.predict(_table(self._predictor, data, None, input), _names(input), notices)
         _warn(notices, depth=2)
@@ -71,9 +74,18 @@ class Model:
         return f"Model({self._predictor.files.name!r}, task={self.task!r})"
 
 
-def load(model: Location, *, device: str = "auto", precision: str = "auto", trust_remote_code: bool = False) -> Model:
-    """Load a run folder, a model folder or a hub name."""
-    predictor = _predictor(model, device, precision, trust_remote_code, quiet=True)
+def load(
+    model: Location,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    trust_remote_code: bool = False,
+    beams: int | None = None,
+    model_config: Location | None = None,
+    tokenizer: Location | None = None,
+) -> Model:
+    """Load a run folder, a model folder, a hub name, a mirror's URL, or a weights file with its `model_config`."""
+    predictor = _predictor(model, device, precision, trust_remote_code, True, beams, model_config, tokenizer)
     predictor.load_weights()
     return Model(predictor)
 
@@ -85,6 +97,7 @@ def predict(
     out: Location | None = None,
     input: ColumnNames = None,
     header: bool | None = None,
+    beams: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     trust_remote_code: bool = False,
@@ -101,7 +114,7 @@ def predict(
     if out is not None:
         writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
         RunFolder.protect(Path(out))
-    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
+    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet, beams)
     notices: list[Notice] = []
     table = _table(predictor, data, header, input)
     columns = predictor.predict_columns(table, _names(input), notices)
@@ -122,16 +135,24 @@ def evaluate(
     target: ColumnNames = None,
     input: ColumnNames = None,
     header: bool | None = None,
+    beams: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     trust_remote_code: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
-    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet)
+    from seqtune.data.sources import is_path
+
+    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet, beams)
     notices: list[Notice] = []
-    table = _table(predictor, data, header, [*_names(input), *_names(target)], every_row=False)
-    scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
+    if predictor.trained.labels is None:
+        in_memory = None if is_path(data) else _table(predictor, data, header, input)
+        path = os.fspath(data) if in_memory is None else in_memory.source
+        scores, rows = predictor.evaluate_corpus(path, in_memory, _names(input), notices)
+    else:
+        table = _table(predictor, data, header, [*_names(input), *_names(target)], every_row=False)
+        scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
     predictor.console.notices(notices)
     return {
         "run": os.fspath(run),
@@ -142,20 +163,66 @@ def evaluate(
     }
 
 
+def embed(
+    model: Location,
+    data: Any,
+    *,
+    out: Location = "embeddings.npz",
+    pool: str = "mean",
+    input: ColumnNames = None,
+    id: str | None = None,
+    header: bool | None = None,
+    model_config: Location | None = None,
+    tokenizer: Location | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Write `ids` and `embeddings` to an .npz file, and return what `seqtune embed --json` prints."""
+    import numpy as np
+
+    from seqtune.data.table import Rows
+    from seqtune.dataset import row_ids
+
+    predictor = _predictor(model, device, precision, trust_remote_code, quiet, None, model_config, tokenizer)
+    notices: list[Notice] = []
+    table = _table(predictor, data, header, input)
+    ids, vectors = row_ids(Rows([table]), id, notices), predictor.embed(table, _names(input), pool, notices)
+    np.savez(out, ids=np.array(ids), embeddings=vectors)
+    predictor.console.notices(notices)
+    return {"out": os.fspath(out), "rows": len(ids), "width": vectors.shape[1], "warnings": as_json(notices)}
+
+
 def _existing(run: Location) -> Location:
-    """A run is always a folder here, so a mistyped one is never looked for on the Hub."""
-    if not Path(run).expanduser().is_dir():
+    """A mistyped run is never looked for on the Hub."""
+    if "://" not in os.fspath(run) and not Path(run).expanduser().is_dir():
         raise UserError("there is no such run folder.", "Name the folder that train wrote.", os.fspath(run))
     return run
 
 
-def _predictor(model: Location, device: str, precision: str, trust_remote_code: bool, quiet: bool) -> Predictor:
+def _predictor(
+    model: Location,
+    device: str,
+    precision: str,
+    trust_remote_code: bool,
+    quiet: bool,
+    beams: int | None = None,
+    config: Location | None = None,
+    tokenizer: Location | None = None,
+) -> Predictor:
     from seqtune.console import Console
     from seqtune.infer.predictor import Predictor
     from seqtune.recipe import Recipe
+    from seqtune.runs.mirror import Mirror
 
-    settings = Recipe().replace({"runtime.device": device, "runtime.precision": precision}).runtime
-    return Predictor(os.fspath(model), settings, trust_remote_code, Console(quiet))
+    generation = {} if beams is None else {"generation.beams": beams}
+    settings = Recipe().replace({"runtime.device": device, "runtime.precision": precision} | generation).runtime
+    name = str(Mirror(os.fspath(model)).cached_model()) if "://" in os.fspath(model) else os.fspath(model)
+    files = {"config": config and os.fspath(config), "tokenizer": tokenizer and os.fspath(tokenizer)}
+    predictor = Predictor(name, settings, trust_remote_code, Console(quiet), **files)  # type: ignore[arg-type]
+    predictor.generation = generation
+    return predictor
 
 
 def _table(
@@ -165,7 +232,7 @@ def _table(
     from seqtune.data.sources import new_data
 
     card = predictor.card
-    columns = [*_names(named), *(card.inputs + card.labels.targets if card else [])]
+    columns = [*_names(named), *(card.inputs + card.targets if card else [])]
     return new_data(data, Hints(header, columns, keep_empty_rows=every_row))
 
 

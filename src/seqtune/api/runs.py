@@ -6,14 +6,11 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seqtune.api.models import Location, Model, load
-
-if TYPE_CHECKING:
-    from seqtune.data.tokenize import Tokenizer
-    from seqtune.dataset import Dataset
-    from seqtune.hub import ModelFiles
+from seqtune.api.reading import read_settings
+from seqtune.errors import UserError
 
 
 class Run:
@@ -51,44 +48,18 @@ def train(
     """Train on a file, a list of files or a DataFrame, and score the best model.
 
     `flags` are those of `seqtune train`, with underscores: `target="y"`, `batch_size=16`, `input=["a", "b"]`.
-    `set` maps dotted recipe keys to values. If `out` holds this same run, finished, that run is returned.
+    `set` maps dotted recipe keys to values. If `out` holds this same run, it goes on from its last checkpoint; a
+    finished one is returned as it is. A signal raises `Interrupted`, once the step in hand is saved.
     """
-    started = time.perf_counter()
-    from seqtune import checks
-    from seqtune.console import Console, run_summary
-    from seqtune.findings import describe
-    from seqtune.runs import Identity, RunFolder
+    started = time.time()
+    from seqtune.training.request import Request
+    from seqtune.training.start import carry_out
 
-    def transformers_tokenizer(files: ModelFiles) -> Tokenizer:
-        from seqtune.infer.saved import load_tokenizer
-
-        return load_tokenizer(files, trust_remote_code)
-
-    console = Console(quiet)
-    dataset = _read(data, recipe, flags, set)
-    console.fields(describe(dataset))
-    prepared = checks.prepare(dataset, transformers_tokenizer, trust_remote_code)
-    console.plan(prepared)
-    console.notices(prepared.notices)
-
-    identity = Identity(prepared.recipe, dataset.fingerprint(), prepared.files.revision)
-    folder = RunFolder.choose(
-        None if out is None else Path(out), Path(prepared.recipe.data.train[0]).name.split(".")[0], identity
-    )
-    folder.refuse_other_content(identity)
-    if folder.finished:
-        console.say(f"{folder.path} holds this run, finished. Nothing is trained again.")
-    else:
-        from seqtune.training.run import Training
-
-        training = Training(prepared, folder, console, trust_remote_code)
-        with folder.locked():
-            folder.refuse_other_content(identity)  # another process may have come and gone while the model loaded
-            if not folder.finished:
-                training.execute(identity, started)
-    result = folder.result()
-    console.say(run_summary(result, prepared.files.has_own_code))
-    return Run(result)
+    if out is not None and "://" in os.fspath(out):
+        raise UserError("a run needs a folder on a disk.", "Give this URL to --mirror instead.", os.fspath(out))
+    settings, in_memory, notices = read_settings(data, recipe, flags, set)
+    folder = None if out is None else Path(out).expanduser()
+    return Run(carry_out(Request(settings, in_memory, notices, folder, trust_remote_code, quiet, started)))
 
 
 def check(
@@ -101,16 +72,25 @@ def check(
     **flags: Any,
 ) -> dict[str, Any]:
     """Read the data as `train` would, and return what `seqtune check --json` prints. Trains nothing."""
+    from seqtune import checks
+    from seqtune.checks.corpora import check_corpus
     from seqtune.console import Console
+    from seqtune.dataset import Dataset
     from seqtune.findings import check, describe
-    from seqtune.notices import Notice
+    from seqtune.notices import Notice, as_json
 
     console = Console(quiet)
-    dataset = _read(data, recipe, flags, set)
-    console.fields(describe(dataset))
-    prepared, findings = check(dataset, trust_remote_code)
+    settings, in_memory, notices = read_settings(data, recipe, flags, set)
+    read = checks.read_data(settings, in_memory)
+    if isinstance(read, Dataset):
+        prepared, findings = check(read, trust_remote_code)
+    else:
+        prepared, findings = check_corpus(read, trust_remote_code)
+    findings["warnings"] = as_json(notices) + findings["warnings"]
     if prepared:
         console.plan(prepared)
+    elif isinstance(read, Dataset):
+        console.fields(describe(read))
     console.notices(Notice(**notice) for notice in findings["warnings"])
     console.say("The data is ready to train on.")
     return findings
@@ -127,15 +107,3 @@ def demo(*, out: Location | None = None, quiet: bool = False, **flags: Any) -> R
     )
     data = Path(__file__).parent.parent / "demo_data" / "mpsa_data.csv.gz"
     return train(data, out=out, quiet=quiet, **{"target": "y", "split": "column:set", **flags})
-
-
-def _read(data: Any, recipe: Location | None, flags: dict[str, Any], sets: Mapping[str, Any] | None) -> Dataset:
-    from seqtune import checks
-    from seqtune.data.sources import training_source
-    from seqtune.recipe import compose, read_recipe
-
-    sources = {"train": training_source(data)} | {part: training_source(flags.get(part)) for part in ("valid", "test")}
-    flags = flags | {part: sources[part][0] or None for part in ("valid", "test")}
-    flags = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
-    settings = compose(None if recipe is None else read_recipe(Path(recipe)), sources["train"][0], flags, sets or {})
-    return checks.read_data(settings, {part: table for part, (_, table) in sources.items() if table is not None})

@@ -1,13 +1,32 @@
 """The program itself, and how a result is printed."""
 
 import json
-from typing import Annotated, Any
+import os
+import sys
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import seqtune
+from seqtune.errors import Interrupted, printable
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Interrupted as stopped:  # Typer would take it for Ctrl-C, and drop the message
+            fail(str(stopped), 128 + stopped.signal_number, label="")
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=lambda name: _ORDER.index(name) if name in _ORDER else len(_ORDER))
+
+
+_ORDER = ("demo", "check", "train", "predict", "evaluate", "embed", "variants", "explain", "inspect", "report", "tune")
 
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -31,5 +50,16 @@ def _top(
 
 
 def emit(result: dict[str, Any], as_json: bool) -> None:
-    if as_json:
+    if as_json and _speaks():
         print(json.dumps(result, allow_nan=False))
+
+
+def fail(message: str, status: int, label: str = "Error: ") -> NoReturn:
+    print(label + printable(message), file=sys.stderr)
+    emit({"error": message, "warnings": []}, "--json" in sys.argv)
+    sys.exit(status)
+
+
+def _speaks() -> bool:
+    """Of the processes that torchrun starts, only the first prints a result."""
+    return "MASTER_ADDR" not in os.environ or os.environ.get("RANK", "0") == "0"

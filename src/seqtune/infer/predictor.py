@@ -1,94 +1,132 @@
 """Take a table through a saved model: clean, tokenize, run and decode, all as in training."""
 
-from functools import cached_property, partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from seqtune import checks
+from seqtune import checks, defaults, splits
+from seqtune.checks.models import generator_files
 from seqtune.console import Console
-from seqtune.data import alphabets
+from seqtune.data import alphabets, corpus
 from seqtune.data.alphabets import Cleaner
 from seqtune.data.columns import input_names
+from seqtune.data.examples import Examples, Translations
 from seqtune.data.labels import Target
 from seqtune.data.table import Rows, Table
+from seqtune.data.vocabularies import open_tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
 from seqtune.data.writers import Columns
 from seqtune.dataset import clean_inputs, missing_labels, refuse_empty
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.hub import find_model
 from seqtune.infer import saved
-from seqtune.infer.forward import evaluate_rows, forward_rows
+from seqtune.infer.answers import Answers
+from seqtune.infer.forward import Advance, Scorer, map_rows
 from seqtune.metrics import Scores
 from seqtune.model.backbones import Backbone, load_backbone
+from seqtune.model.batch import PackedBatch
 from seqtune.model.network import Network, pool_rows
 from seqtune.notices import Notice
-from seqtune.recipe import RuntimeSettings
+from seqtune.recipe import Recipe, RuntimeSettings
 from seqtune.runtime.device import Runtime, choose_runtime
+from seqtune.runtime.group import ALONE, Group
+from seqtune.runtime.parallel import Parallel
 from seqtune.runtime.random import seeded
-from seqtune.tasks import make_task
+from seqtune.tasks import Evaluation, Task, make_task
+from seqtune.verdict.scoring import score
 
 
 class Predictor:
     """What `Model` and the commands share. Weights load on first use, so bad input is refused before that."""
 
-    def __init__(self, name: str, settings: RuntimeSettings, trust_remote_code: bool, console: Console) -> None:
-        self.files = find_model(name)
+    def __init__(
+        self,
+        name: str,
+        settings: RuntimeSettings,
+        trust_remote_code: bool,
+        console: Console,
+        group: Group = ALONE,
+        *,
+        config: str | None = None,
+        tokenizer: str | None = None,
+    ) -> None:
+        self.files = find_model(name, config)
         self.files.require_trust(trust_remote_code)
+        saved.refuse_damaged(self.files)
+        self.tokenizer = open_tokenizer(tokenizer) if tokenizer else saved.load_tokenizer(self.files, trust_remote_code)
         self.card = saved.read_card(self.files)
-        self.tokenizer = saved.load_tokenizer(self.files, trust_remote_code)
-        self._settings, self._trust_remote_code, self.console = settings, trust_remote_code, console
+        self._settings, self._trust_remote_code, self.console, self._group = settings, trust_remote_code, console, group
+        self.abandon: Callable[[], bool] = lambda: False
+        self.generation: dict[str, Any] = {}  # in place of the model's own settings
 
     @property
     def trained(self) -> saved.Card:
-        if self.card is None:
+        """A published model that writes text needs no training to be used."""
+        card = self.card
+        if card is None and self.files.kind != "encoder":
+            task = "clm" if self.files.kind == "causal" else "seq2seq"
+            settings = {"task": task, "data.max_length": self.files.length_limit, "data.inputs": ["in"]}
+            recipe = Recipe.from_flat(settings | {"generation.max_tokens": defaults.CONTINUATION_TOKENS})
+            card = saved.Card(recipe, Cleaner(self.tokenizer.alphabet), None)
+        if card is None:
             problem = f"{quote(self.files.name, 200)} was not trained by seqtune, so it has nothing to predict."
             raise UserError(problem, "Name a run folder. To make one from this model, pass it to train as --model.")
-        return self.card
+        return card
 
     @cached_property
-    def backbone(self) -> Backbone:
-        with seeded(torch.device("cpu"), "load"):  # building modules would draw from the caller's stream
-            return load_backbone(self.files, None, self._trust_remote_code).eval()
-
-    @cached_property
-    def runtime(self) -> Runtime:
-        runtime = choose_runtime(self._settings, self.backbone.width, self.backbone.depth, training=False)
-        self.backbone.to(runtime.device)
-        return runtime
+    def task(self) -> Task:
+        return make_task(self.trained.recipe.replace(self.generation), self.trained.labels, self.tokenizer)
 
     @cached_property
     def network(self) -> Network:
-        with seeded(torch.device("cpu"), "load"):
-            return saved.load_network(self.files, self.trained, self.backbone).to(self.runtime.device).eval()
+        generator = generator_files(self.task.recipe, self.files, resuming=True)
+        network = saved.build_network(self.task, self.files, generator, self._trust_remote_code, with_head=True)
+        Parallel(network.eval(), network.blocks(), self._runtime_for(network.backbone), training=False)
+        return network
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        if self.card:
+            return self.network.backbone
+        with seeded(torch.device("cpu"), "load"):  # building modules would draw from the caller's stream
+            backbone = load_backbone(self.files, None, self._trust_remote_code).eval()
+        return backbone.to(self._runtime_for(backbone).device)
+
+    def _runtime_for(self, backbone: Backbone) -> Runtime:
+        self.runtime = choose_runtime(self._settings, backbone.width, backbone.depth, training=False, group=self._group)
+        return self.runtime
 
     def load_weights(self) -> None:
-        _ = self.network if self.card else self.runtime
+        _ = self.backbone
 
-    def predict(self, table: Table, inputs: list[str], notices: list[Notice]) -> tuple[np.ndarray, np.ndarray]:
-        """Outputs for the rows that have input, and which rows those are."""
+    def predict(self, table: Table, inputs: list[str], notices: list[Notice]) -> tuple[Answers, np.ndarray]:
+        """Answers for the rows that have input, and which rows those are."""
         card = self.trained
-        cleaned = self._clean(table, input_names(table, inputs, card.inputs, card.labels.targets, notices), notices)
+        cleaned = self._clean(table, input_names(table, inputs, card.inputs, card.targets, notices), notices)
         filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
         if empty := int((~filled).sum()):
             first = table.where(int(filled.argmin()))
             message = f"No prediction is made for {plural(empty, 'row')} with no input; the first is {first}."
             notices.append(Notice("empty-input", empty, message))
-        rows = np.flatnonzero(filled)
+        rows, writes = np.flatnonzero(filled), self.task.generates
         if not len(rows):
-            return np.zeros((0, card.labels.width)), filled
-        encoded, network = self._encode(cleaned, rows, card.pooling, notices), self.network
+            nothing = np.zeros(0, dtype=object) if writes or not card.labels else np.zeros((0, card.labels.width))
+            return Answers(card, nothing), filled
+        encoded = self._encode(cleaned, rows, str(card.recipe.model.pooling), notices, whole=not writes)
         with self.console.counting("Predicting", len(rows)) as advance:
-            outputs = forward_rows(network, encoded, rows, self.runtime, advance)
-        if not outputs.isfinite().all():
+            outputs = self._scorer(advance).predict(encoded, rows)
+        if not writes and not np.isfinite(outputs).all():
             raise self._not_finite()
-        return make_task(card.task, card.labels).predictions(outputs), filled
+        return Answers(card, outputs), filled
 
     def predict_columns(self, table: Table, inputs: list[str], notices: list[Notice]) -> Columns:
         """The input's columns, then the predictions."""
-        outputs, filled = self.predict(table, inputs, notices)
-        added = {name: _spread(values, filled) for name, values in self.trained.labels.columns(outputs).items()}
+        answers, filled = self.predict(table, inputs, notices)
+        added = {name: _spread(values, filled) for name, values in answers.columns().items()}
         kept: dict[str, list[Any]] = {}
         renamed = {}
         for name, cells in zip(table.names, table.columns, strict=True):
@@ -109,13 +147,15 @@ class Predictor:
     ) -> tuple[Scores, int]:
         """Scores, and the number of labelled rows behind them."""
         card = self.trained
+        assert card.labels
         names = targets or card.labels.targets
         if len(names) != len(card.labels.targets):
             problem = (
                 f"The model predicts {listing(card.labels.targets)}, but --target names {plural(len(names), 'column')}."
             )
             raise UserError(problem, "Name one column for each target, in that order.")
-        labels = card.labels.encode([Target(name, table.text(name), table.where) for name in names], notices)
+        truth = [Target(name, table.text(name), table.where) for name in names]
+        labels = card.labels.encode(truth, notices)
         rows = np.flatnonzero(~np.isnan(labels).all(axis=1))
         if not len(rows):
             raise UserError(
@@ -125,15 +165,39 @@ class Predictor:
         columns = input_names(table, inputs, card.inputs, [table.find(name) for name in names], notices)
         cleaned = self._clean(table, columns, notices)
         refuse_empty(cleaned, columns, Rows([table]))
-        return self.score(self._encode(cleaned, rows, card.pooling, notices), labels, rows)[1], len(rows)
+        recipe, writes = card.recipe, self.task.generates
+        encoded = self._encode(cleaned, rows, str(recipe.model.pooling), notices, whole=not writes)
+        examples = Examples(encoded, labels)
+        if writes:
+            pairs = Translations(encoded, truth[0].cells, self.tokenizer, recipe.data.max_target_length or 0)
+            examples = Examples(pairs)
+            notices += pairs.notices(rows)
+        evaluation = self.score(examples, rows)
+        scores = evaluation.scores or {}
+        if card.calibration:
+            scores |= score(card.task, card.labels, labels[rows], evaluation.outputs, card.calibration)
+        return scores, len(rows)
 
-    def score(self, encoded: EncodedRows, labels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Scores]:
-        network, task = self.network, make_task(self.trained.task, self.trained.labels)
+    def evaluate_corpus(
+        self, path: str, table: Table | None, inputs: list[str], notices: list[Notice]
+    ) -> tuple[Scores, int]:
+        """A language model's scores, and the number of blocks behind them. `table` stands in for the file."""
+        recipe = self.trained.recipe.replace({"data.train": path, "data.split": "none", "data.inputs": inputs})
+        source = corpus.survey(recipe, {} if table is None else {"train": table})
+        blocks = corpus.build(replace(source, cleaner=self._cleaner), self.tokenizer, recipe.data.max_length or 0)
+        notices += blocks.notices
+        rows = np.asarray(blocks.rows(splits.TRAIN), dtype=np.int64)
+        return self.score(Examples(blocks), rows).scores or {}, len(rows)
+
+    def score(self, examples: Examples, rows: np.ndarray) -> Evaluation:
         with self.console.counting("Scoring", len(rows)) as advance:
-            result = evaluate_rows(network, task, encoded, labels, rows, self.runtime, advance)
-        if result.scores is None:
+            evaluation = self._scorer(advance).evaluate(examples, rows)
+        if evaluation.scores is None:
             raise self._not_finite()
-        return result.predictions, result.scores
+        return evaluation
+
+    def _scorer(self, advance: Advance) -> Scorer:
+        return Scorer(self.network, self.task, self.runtime, advance, self.abandon)
 
     def embed(self, table: Table, inputs: list[str], pooling: str, notices: list[Notice]) -> np.ndarray:
         if pooling not in ("mean", "first"):
@@ -146,9 +210,14 @@ class Predictor:
         refuse_empty(cleaned, names, Rows([table]))
         rows = np.arange(len(table))
         encoded = self._encode(cleaned, rows, pooling, notices)
-        pool = partial(pool_rows, self.backbone, pooling=pooling, with_specials=False)
+        backbone = self.backbone
+
+        def pool(part: np.ndarray) -> np.ndarray:
+            batch = PackedBatch.from_pack(encoded.pack(part), self.runtime.device)
+            return pool_rows(backbone, batch, pooling, with_specials=False).cpu().numpy()
+
         with self.console.counting("Embedding", len(rows)) as advance:
-            return forward_rows(pool, encoded, rows, self.runtime, advance).numpy()
+            return map_rows(pool, encoded, rows, self.runtime, advance)
 
     @cached_property
     def _cleaner(self) -> Cleaner:
@@ -167,8 +236,12 @@ class Predictor:
             )
         return cleaned
 
-    def _encode(self, cleaned: list[list[str]], rows: np.ndarray, pooling: str, notices: list[Notice]) -> EncodedRows:
-        max_length, long = (self.card.max_length, self.card.long) if self.card else (self.files.length_limit, "window")
+    def _encode(
+        self, cleaned: list[list[str]], rows: np.ndarray, pooling: str, notices: list[Notice], *, whole: bool = True
+    ) -> EncodedRows:
+        """`whole` is whether long rows may be covered by windows."""
+        data = (self.card.recipe if self.card else Recipe()).data
+        max_length, long = data.max_length or self.files.length_limit, data.long if whole else "truncate"
         alphabet = self._cleaner.alphabet
         encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long, pooling)
         checks.refuse_foreign_tokens(encoded, self.files)

@@ -1,4 +1,6 @@
-"""A backbone, pooled to one vector for each row, under a task's head."""
+"""What a task trains: a backbone, and what it puts on top."""
+
+from typing import Self
 
 import numpy as np
 import torch
@@ -7,7 +9,6 @@ from torch.utils.checkpoint import checkpoint
 
 from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch, owners
-from seqtune.model.dropout import dropout
 
 # A row's windows must meet before the head. Past this many tokens they pass the backbone a few at a time.
 _MOST_WINDOW_TOKENS = 16_384
@@ -16,15 +17,49 @@ _REACH_OF_A_CHANGE = 8
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: Backbone, head: nn.Module, pooling: str) -> None:
+    """All use of the weights goes through `forward`, where DDP and FSDP have their hooks."""
+
+    def __init__(self, backbone: Backbone, head: nn.Module | None = None, generator: Backbone | None = None) -> None:
         super().__init__()
-        self.backbone, self.head, self.pooling = backbone, head, pooling
+        self.backbone, self.head, self.generator = backbone, head, generator
+        self.steady_backbone = False  # no dropout in it, even in training
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [self.backbone] if self.generator is None else [self.backbone, self.generator]
+
+    def blocks(self) -> list[nn.Module]:
+        return [block for backbone in self.backbones for block in backbone.blocks()]
+
+    def published_name(self, name: str) -> str:
+        """A parameter's name for users. The head's stay as they are."""
+        owner, _, rest = name.partition(".")
+        if owner == "head":
+            return name
+        backbone: Backbone = getattr(self, owner)
+        return ("" if owner == "backbone" else f"{owner}.") + backbone.published_name(rest)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.steady_backbone:
+            self.backbone.eval()
+        return self
+
+
+class Pooled(Network):
+    """One vector for each row, under a head."""
+
+    head: nn.Module
+
+    def __init__(self, backbone: Backbone, head: nn.Module, pooling: str) -> None:
+        super().__init__(backbone, head)
+        self.pooling = pooling
 
     def forward(self, batch: PackedBatch) -> Tensor:
         """(rows, outputs), in fp32 whatever the backbone's precision."""
         pooled = pool_rows(self.backbone, batch, self.pooling)
         with torch.autocast(pooled.device.type, enabled=False):
-            outputs: Tensor = self.head(dropout(pooled, self.backbone.dropout if self.training else 0.0))
+            outputs: Tensor = self.head(pooled)
         return outputs
 
 
@@ -34,7 +69,7 @@ def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_spec
         return _differences(backbone, batch)
     if batch.windows.max() == 1:
         return _pool_sequences(backbone, batch, pooling, with_specials)
-    if len(batch.tokens) <= _MOST_WINDOW_TOKENS:
+    if len(batch.tokens) <= _MOST_WINDOW_TOKENS or backbone.recompute:
         pooled = _pool_sequences(backbone, batch, pooling, with_specials)
     else:
         # Each part is run again for the backward pass, so memory does not grow with the length of the row.

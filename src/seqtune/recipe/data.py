@@ -26,6 +26,7 @@ class DataSettings(Section):
     split: str = key("auto", "`auto`, `similarity`, `position`, `random`, `group:COL`, `column:COL` or `none`.")
     cluster_with: Literal["seqtune", "mmseqs2"] = key("seqtune", "What finds related sequences.")
     identity: Share | None = key(None, "How alike two rows must be to stay in one split. Default: by alphabet.")
+    split_seed: int | None = key(None, "Decides the split, in place of `seed`.")
     folds: Annotated[int, Field(ge=2)] | None = key(None, "Cross-validate over this many folds.")
     fold: Count | None = key(None, "Train only this fold, counted from 1.")
     max_length: Count | None = key(None, "In tokens, special ones included. Default: what the model allows.")

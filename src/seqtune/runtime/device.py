@@ -1,5 +1,6 @@
 """Choose the device and the precision from what the hardware offers."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 
 from seqtune.errors import UserError, plural
 from seqtune.recipe import RuntimeSettings
+from seqtune.runtime.group import ALONE, Group
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Below this width the products are too small for bf16 to win back its casts on a CPU.
@@ -28,28 +30,41 @@ class Runtime:
     precision: str
     micro_batch_tokens: int
     threads: int
+    group: Group
+    sharded: bool
+    deterministic: bool
 
     def autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, _DTYPES[self.precision])
 
     @contextmanager
-    def limit_threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
+    def active(self) -> Iterator[None]:
+        """Put torch's process-wide settings as this runtime wants them, for a while."""
+        threads, strict = torch.get_num_threads(), self.deterministic and self.device.type == "cuda"
         torch.set_num_threads(self.threads)
+        if strict := strict and not torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True)
         try:
             yield
         finally:
-            torch.set_num_threads(before)
+            torch.set_num_threads(threads)
+            if strict:
+                torch.use_deterministic_algorithms(False)
 
     def describe(self) -> str:
         if self.device.type == "cpu":
-            return f"CPU, {plural(self.threads, 'thread')}, {self.precision}"
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
-        return f"{name}, {self.precision}"
+            name = f"CPU, {plural(self.threads, 'thread')}"
+        else:
+            name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
+        layout = f"{self.group.size} processes ({'FSDP' if self.sharded else 'DDP'}), each " * (self.group.size > 1)
+        return f"{layout}{name}, {self.precision}"
 
 
-def choose_runtime(settings: RuntimeSettings, width: int, layers: int, *, training: bool) -> Runtime:
-    device = choose_device(settings.device)
+def choose_runtime(
+    settings: RuntimeSettings, width: int, layers: int, *, training: bool, group: Group = ALONE
+) -> Runtime:
+    device = choose_device(settings.device, group)
     precision = settings.precision
     if precision == "auto":
         on_cpu = device.type == "cpu"
@@ -58,16 +73,27 @@ def choose_runtime(settings: RuntimeSettings, width: int, layers: int, *, traini
     elif precision == "bf16" and device.type == "cuda" and not has_fast_bf16(device):
         raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Use --precision fp16 or fp32.")
     budget = settings.micro_batch_tokens or _token_budget(device, width, layers)
-    return Runtime(device, precision, budget, settings.threads or _threads(width))
+    threads, sharded = settings.threads or _threads(width), settings.strategy == "fsdp" and group.size > 1
+    return Runtime(device, precision, budget, threads, group, sharded, settings.deterministic)
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, group: Group = ALONE) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    apple = torch.backends.mps.is_available()
+    apple = torch.backends.mps.is_available() and group.size == 1
     device = torch.device(name if name != "auto" else "cuda" if gpus else "mps" if apple else "cpu")
+    if device.type == "cuda" and gpus and group.size > 1:
+        if (first := device.index or 0) + group.local_size > gpus:
+            problem = f"{group.local_size} processes need a GPU each, but torch finds {max(0, gpus - first)} here."
+            raise UserError(problem, "Lower --devices, or add --device cpu.")
+        device = torch.device("cuda", first + group.local_rank)
     if (device.type == "cuda" and (device.index or 0) >= gpus) or (device.type == "mps" and not apple):
         raise UserError(f"--device is {name}, but torch finds no such device here.", "Use --device auto or cpu.")
     return device
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory", "bad_alloc", "could not create a primitive")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 def has_fast_bf16(device: torch.device) -> bool:

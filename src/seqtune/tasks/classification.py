@@ -5,17 +5,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqtune.tasks.base import Task
+from seqtune.tasks.pooled import PooledTask
 
 
-class Classification(Task):
-    def targets(self, labels: np.ndarray) -> tuple[Tensor, dict[str, float]]:
+class Classification(PooledTask):
+    def targets(self, labels: np.ndarray) -> tuple[Tensor, float]:
         known = labels[:, 0] < self.labels.width  # neither missing, nor a class that training never saw
-        classes = np.where(known, labels[:, 0], -1).astype(np.int64)
-        return torch.from_numpy(classes), {"cross_entropy": float(known.sum())}
+        return torch.from_numpy(np.where(known, labels[:, 0], -1).astype(np.int64)), float(known.sum())
 
-    def loss_sums(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"cross_entropy": functional.cross_entropy(outputs, targets, ignore_index=-1, reduction="sum")}
+    def loss_sum(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, targets, ignore_index=-1, reduction="sum")
 
     def predictions(self, outputs: Tensor) -> np.ndarray:
-        return outputs.cpu().double().softmax(dim=1).numpy()
+        return outputs.softmax(dim=1).numpy()

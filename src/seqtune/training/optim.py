@@ -1,37 +1,204 @@
-"""The optimizer and the learning-rate schedule."""
+"""Optimizers.
+
+Their state is kept by parameter name and saved whole, so that it loads on any number of processes. They call torch's
+fused kernels directly, because building a torch.optim optimizer imports its compiler, which takes over a second.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar
 
 import torch
+from torch import Tensor
 
-from seqtune.model.network import Network
-from seqtune.recipe import TrainingSettings
+from seqtune.recipe.training import OptimizerSettings
+from seqtune.runtime.device import Runtime
+from seqtune.runtime.parallel import local, share_of, whole
+from seqtune.training.parameters import ParameterGroup
 
-_DECAYS: dict[str, Callable[[float], float]] = {
-    "constant": lambda progress: 1.0,
-    "linear": lambda progress: 1 - progress,
-    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
-}
-
-
-def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
-    """AdamW, with one peak rate for the backbone and one for the head. Biases and norms do not decay."""
-    assert settings.lr
-    groups: list[dict[str, Any]] = [
-        {
-            "params": [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays],
-            "peak_lr": peak,
-            "weight_decay": settings.weight_decay if decays else 0.0,
-        }
-        for module, peak in ((network.backbone, settings.lr), (network.head, settings.head_lr))
-        for decays in (True, False)
-    ]
-    return torch.optim.AdamW(groups, fused=True)
+_UPDATES = "updates"
+_MOST_LAMB_NORM = 10.0
 
 
-def rate_factor(settings: TrainingSettings, step: int, total: int) -> float:
-    """The share of the peak rate at a step, counted from 1. As in Transformers, a warm-up starts from 0."""
-    done, warmup = step - 1, min(math.ceil(0.06 * total), total - 1)
-    return done / warmup if done < warmup else _DECAYS["linear"]((done - warmup) / (total - warmup))
+class Optimizer(ABC):
+    default_eps: ClassVar[float] = 1e-8
+
+    def __init__(self, groups: list[ParameterGroup], settings: OptimizerSettings, runtime: Runtime) -> None:
+        self.groups, self.settings, self.runtime = groups, settings, runtime
+        self.eps = settings.eps or self.default_eps
+        self.parameters = {name: parameter for group in groups for name, parameter in group.parameters.items()}
+        self.updates = torch.zeros((), device=runtime.device)
+        self._state: dict[tuple[str, str], Tensor] = {}
+
+    @torch.no_grad()
+    def step(self, rate: Callable[[float], float], divisor: Tensor, skip: Tensor) -> None:
+        """Update with the gradients over `divisor`, unless `skip`. `rate` maps a group's peak to its rate now."""
+        if skip:
+            return
+        if divisor != 1:
+            torch._foreach_div_(self.gradients(), float(divisor))
+        self.updates += 1
+        for group, names in self._with_gradients():
+            self._update(names, rate(group.peak_lr), group.weight_decay)
+
+    def gradients(self) -> list[Tensor]:
+        return [local(each.grad) for each in self.parameters.values() if each.grad is not None]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
+    def reset(self) -> None:
+        self.updates.zero_()
+        for tensor in self._state.values():
+            tensor.zero_()
+
+    def saved_state(self) -> Iterator[tuple[str, Tensor]]:
+        """Every process must take all of it, since sharded tensors are gathered on the way."""
+        yield _UPDATES, self.updates
+        for (kind, name), tensor in sorted(self._state.items()):
+            yield f"{kind}/{name}", whole(tensor, self.parameters[name]) if self._is_divided(kind) else tensor
+
+    def load_state(self, tensors: Mapping[str, Tensor]) -> None:
+        self.updates.copy_(tensors[_UPDATES])
+        for key in tensors:
+            kind, _, name = key.partition("/")
+            if name in self.parameters:
+                tensor = share_of(tensors[key], self.parameters[name]) if self._is_divided(kind) else tensors[key]
+                self._state[kind, name] = tensor.to(self.runtime.device, torch.float32, copy=True).contiguous()
+
+    @abstractmethod
+    def _update(self, names: list[str], rate: float, decay: float) -> None: ...
+
+    def _is_divided(self, kind: str) -> bool:
+        """Whether this kind of state is sharded as its parameter is."""
+        return True
+
+    def _with_gradients(self) -> Iterator[tuple[ParameterGroup, list[str]]]:
+        for group in self.groups:
+            if names := [name for name, parameter in group.parameters.items() if parameter.grad is not None]:
+                yield group, names
+
+    def _tensors(self, names: list[str]) -> tuple[list[Tensor], list[Tensor]]:
+        """This process's weights and gradients."""
+        parameters = [self.parameters[name] for name in names]
+        return [local(each) for each in parameters], [local(each.grad) for each in parameters if each.grad is not None]
+
+    def _kept(self, kind: str, name: str, like: Tensor | None = None) -> Tensor:
+        if (kind, name) not in self._state:
+            self._state[kind, name] = torch.zeros_like(local(self.parameters[name]) if like is None else like)
+        return self._state[kind, name]
+
+
+class Adam(Optimizer):
+    """AdamW, or Adam with the decay added to the gradient."""
+
+    @torch.no_grad()
+    def step(self, rate: Callable[[float], float], divisor: Tensor, skip: Tensor) -> None:
+        if not skip.is_cuda:
+            return super().step(rate, divisor, skip)
+        # The kernel divides and skips by itself, so the host never waits to learn whether it should.
+        self.updates += ~skip
+        for group, names in self._with_gradients():
+            self._update(names, rate(group.peak_lr), group.weight_decay, divisor, skip.float())
+        return None
+
+    def _update(
+        self, names: list[str], rate: float, decay: float, divisor: Tensor | None = None, skip: Tensor | None = None
+    ) -> None:
+        kernel = torch._fused_adamw_ if self.settings.name == "adamw" else torch._fused_adam_
+        kernel(
+            *self._tensors(names),
+            [self._kept("exp_avg", name) for name in names],
+            [self._kept("exp_avg_sq", name) for name in names],
+            [],
+            [self.updates] * len(names),
+            lr=rate,
+            beta1=self.settings.betas[0],
+            beta2=self.settings.betas[1],
+            weight_decay=decay,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=divisor,
+            found_inf=skip,
+        )
+
+
+class Sgd(Optimizer):
+    def _update(self, names: list[str], rate: float, decay: float) -> None:
+        for name, weight, gradient in zip(names, *self._tensors(names), strict=True):
+            change = gradient.add_(weight, alpha=decay)
+            if self.settings.momentum:
+                change = self._kept("momentum_buffer", name).mul_(self.settings.momentum).add_(change)
+            weight.sub_(change, alpha=rate)
+
+
+class Lamb(Optimizer):
+    """Adam's direction without bias correction, scaled for each tensor to the size of its weights."""
+
+    default_eps = 1e-6
+
+    def _update(self, names: list[str], rate: float, decay: float) -> None:
+        (first, second), (weights, changes) = self.settings.betas, self._tensors(names)
+        for name, weight, gradient in zip(names, weights, changes, strict=True):
+            mean = self._kept("exp_avg", name).lerp_(gradient, 1 - first)
+            square = self._kept("exp_avg_sq", name).mul_(second).addcmul_(gradient, gradient, value=1 - second)
+            torch.div(mean, square.sqrt().add_(self.eps), out=gradient).add_(weight, alpha=decay)
+        squares = torch.stack(torch._foreach_norm([*weights, *changes])).square()
+        if self.runtime.sharded:
+            self.runtime.group.add_up(squares)
+        weight_norms, change_norms = squares.sqrt().chunk(2)
+        trust = weight_norms.clamp(max=_MOST_LAMB_NORM) / change_norms
+        trust = torch.where((weight_norms > 0) & (change_norms > 0), trust, 1.0)
+        for weight, change, factor in zip(weights, changes, trust, strict=True):
+            weight.addcmul_(change, factor, value=-rate)
+
+
+class Adafactor(Optimizer):
+    """Keeps a matrix's second moments as row and column means. Those need whole tensors, so shards are gathered."""
+
+    default_eps = 1e-30
+
+    def _is_divided(self, kind: str) -> bool:
+        return kind == "exp_avg"
+
+    def _update(self, names: list[str], rate: float, decay: float) -> None:
+        settings, count = self.settings, float(self.updates)
+        if settings.relative_step:
+            rate = min(1e-6 * count if settings.warmup_init else 1e-2, 1 / math.sqrt(count))
+        for name, weight, gradient in zip(names, *self._tensors(names), strict=True):
+            parameter = self.parameters[name]
+            change = self._normalised(name, whole(gradient, parameter), count**settings.decay_rate)
+            change /= (_root_mean_square(change) / settings.clip_threshold).clamp(min=1.0)
+            size: Tensor | float = rate
+            if settings.scale_parameter:
+                size = rate * _root_mean_square(whole(weight, parameter)).clamp(min=settings.scale_floor)
+            change = share_of(change, parameter) * size
+            if settings.momentum:
+                change = self._kept("exp_avg", name).lerp_(change, 1 - settings.momentum)
+            weight.mul_(1 - size * decay).sub_(change)
+
+    def _normalised(self, name: str, gradient: Tensor, novelty: float) -> Tensor:
+        squares = gradient.square().add_(self.eps)
+
+        def average(kind: str, new: Tensor) -> Tensor:
+            return self._kept(kind, name, new).lerp_(new, novelty)
+
+        if gradient.ndim < 2:
+            return gradient * average("exp_avg_sq", squares).rsqrt()
+        rows, columns = average("exp_avg_sq_row", squares.mean(-1)), average("exp_avg_sq_col", squares.mean(-2))
+        return gradient * (rows / rows.mean(-1, keepdim=True)).rsqrt()[..., None] * columns.rsqrt()[..., None, :]
+
+
+def _root_mean_square(tensor: Tensor) -> Tensor:
+    norm: Tensor = tensor.norm()
+    return norm / math.sqrt(tensor.numel())
+
+
+_KINDS: dict[str, type[Optimizer]] = {"adamw": Adam, "adam": Adam, "sgd": Sgd, "lamb": Lamb, "adafactor": Adafactor}
+
+
+def make_optimizer(groups: list[ParameterGroup], settings: OptimizerSettings, runtime: Runtime) -> Optimizer:
+    return _KINDS[settings.name](groups, settings, runtime)

@@ -1,0 +1,1 @@
+"""Hyperparameter search: trials that are each an ordinary run."""

@@ -1,0 +1,200 @@
+"""Find the folder for a request, and what it holds of this run: nothing, a checkpoint, or the finished run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from seqtune import checks, defaults
+from seqtune.checks import Prepared
+from seqtune.console import Console
+from seqtune.data.tokenize import Tokenizer
+from seqtune.errors import UserError
+from seqtune.hub import ModelFiles, find_model
+from seqtune.notices import Notice
+from seqtune.recipe import SCRATCH, Recipe
+from seqtune.runs import Checkpoint, Checkpoints, Origin, RunFolder
+from seqtune.runs.folder import NewerFormat
+from seqtune.runs.mirror import Mirror
+from seqtune.runtime.group import Group
+from seqtune.training.request import Request
+
+
+class OtherRun(UserError):
+    """A folder holds something else. Where the user named no folder, the next one is tried."""
+
+
+@dataclass(frozen=True)
+class Past:
+    origin: Origin | None = None
+    checkpoint: Checkpoint | None = None
+    finished: bool = False  # and whole
+    split: tuple[np.ndarray, np.ndarray] | None = None
+    mirrored: str | None = None  # the fingerprint of the mirror's run
+    notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Opened:
+    folder: RunFolder
+    prepared: Prepared
+    origin: Origin
+    past: Past
+    mirror: Mirror | None  # only the leader has it
+    nothing_to_do: bool
+
+
+@contextmanager
+def opened(request: Request, group: Group, console: Console) -> Iterator[Opened]:
+    """Unless there is nothing to do, the folder is locked for as long as this lasts."""
+    recipe = request.recipe
+    if not recipe.data.train:
+        raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
+    for folder in [RunFolder(request.out)] if request.out else RunFolder.candidates(recipe.data.train[0]):
+        with ExitStack() as lock:
+            try:
+                found = _Opening(request, folder, group, console, lock).open()
+            except OtherRun:
+                if request.out:
+                    raise
+                continue
+            yield found
+            return
+
+
+class _Opening:
+    def __init__(self, request: Request, folder: RunFolder, group: Group, console: Console, lock: ExitStack) -> None:
+        self.request, self.folder, self.group, self.console = request, folder, group, console
+        self._stack, self._locked = lock, False
+        self.mirror: Mirror | None = None
+
+    def open(self) -> Opened:
+        request, past = self.request, self.group.lead(self._look)
+        made: list[Prepared] = []
+        fingerprints = self.group.each(partial(self._prepare, past, made))
+        if len(set(fingerprints)) > 1:
+            raise UserError("The processes of this job read different data.", "Give every host the same files.")
+        [prepared], earlier = made, past.origin
+        if past.mirrored not in (None, fingerprints[0]):
+            raise UserError("it holds a run on other data.", "Change --mirror.", str(request.recipe.checkpoints.mirror))
+        longer = earlier is not None and self._compare(earlier, prepared, fingerprints[0])
+        nothing_to_do = past.finished and not longer
+        if not nothing_to_do:
+            if past.finished and not past.checkpoint:
+                problem = "it has no whole checkpoint, so it cannot be extended."
+                raise UserError(problem, "Start another run from it, with it as --model.", str(self.folder.path))
+            self.group.lead(partial(self._claim, past))
+        revision = earlier.model_revision if earlier and past.checkpoint else None
+        if not past.checkpoint and not nothing_to_do:
+            revision = self.group.lead(lambda: prepared.files.revision)
+        origin = Origin(Origin.given(request.recipe), prepared.recipe, fingerprints[0], revision)
+        return Opened(self.folder, prepared, origin, past, self.mirror, nothing_to_do)
+
+    def _look(self) -> Past:
+        folder, asked, notices = self.folder, self.request.recipe, list[Notice]()
+        remote = None
+        if url := asked.checkpoints.mirror:
+            self.mirror = Mirror(url)
+            if (remote := self.mirror.origin()) and (differences := remote.differences(asked)):
+                raise UserError(
+                    "\n  ".join(["it holds a run with other settings.", *differences]), "Change --mirror.", url
+                )
+        mirrored = remote.fingerprint if remote else None
+        if folder.empty and not remote:
+            return Past()
+        if not folder.empty and not folder.started:
+            fix = "Choose a new or empty folder with --out."
+            raise OtherRun("this exists and is not a seqtune run.", fix, str(folder.path))
+
+        origin, problem = self._readable_origin(), folder.damage() if folder.finished else None
+        finished = folder.finished and not problem
+        if origin and (finished or not self.request.out):  # there is no need to disturb it
+            self._refuse(origin.differences(asked))
+        if origin and finished and not origin.length_changes(origin.continued(asked)):
+            return Past(origin, None, True, folder.saved_split(), mirrored)
+        if problem:
+            message = f"{folder.path} is damaged ({problem}), so it is rebuilt."
+            notices.append(Notice("damaged-checkpoint", 1, message))
+
+        self._lock()
+        checkpoints = Checkpoints(folder)
+        checkpoint = checkpoints.newest_whole(notices)
+        own = checkpoint.records.origin() if checkpoint else origin
+        if self.mirror and (own is None or own.fingerprint == mirrored):
+            pulled = self.mirror.pull(checkpoints, checkpoint.step if checkpoint else -1, notices)
+            checkpoint = checkpoints.all()[-1] if pulled else checkpoint
+        records = checkpoint.records if checkpoint and not finished else folder
+        origin = records.origin() if checkpoint else origin
+        if origin is None or not (checkpoint or folder.finished or folder.model.exists()):
+            return Past(mirrored=mirrored, notices=notices)  # nothing of worth is here
+        self._refuse(origin.differences(asked))
+        split = records.saved_split() if checkpoint or finished else None
+        return Past(origin, checkpoint, finished, split, mirrored, notices)
+
+    def _readable_origin(self) -> Origin | None:
+        try:
+            return self.folder.origin()
+        except NewerFormat:
+            if self.folder.damage() is None or not Checkpoints(self.folder).all():
+                raise
+        except UserError:
+            pass
+        return None
+
+    def _prepare(self, past: Past, made: list[Prepared]) -> str:
+        request = self.request
+
+        def transformers_tokenizer(files: ModelFiles) -> Tokenizer:
+            from seqtune.infer.saved import load_tokenizer
+
+            return load_tokenizer(files, request.trust_remote_code)
+
+        resumed = past.checkpoint.model if past.checkpoint else self.folder.model if past.finished else None
+        recipe = past.origin.continued(request.recipe) if past.origin and resumed else request.recipe
+        read = checks.read_data(recipe, request.in_memory, past.split)
+        with self.console.counting("Tokenizing", None) as advance:
+            made.append(checks.prepare(read, transformers_tokenizer, request.trust_remote_code, resumed, advance))
+        return made[0].data.fingerprint()
+
+    def _compare(self, earlier: Origin, prepared: Prepared, fingerprint: str) -> bool:
+        """Refuse what only the data can show to be another run. Says whether the run is now longer."""
+        differences = ["the data or its split has changed"] * (fingerprint != earlier.fingerprint)
+        steps = sum(defaults.round_lengths(earlier.recipe, [len(rows) for rows in prepared.sources]))
+        if not differences and prepared.steps < steps:
+            differences += [*earlier.length_changes(prepared.recipe), "a run can be extended, but not shortened"]
+        if self.group.lead(partial(_local_revision, earlier.recipe)) not in (None, earlier.model_revision):
+            differences.append("the starting weights have changed")
+        self._refuse(differences)
+        return prepared.steps > steps
+
+    def _claim(self, past: Past) -> None:
+        if not self._locked:
+            self._lock()
+            if past.origin or not self.folder.empty:
+                problem = "another seqtune has trained here in the meantime."
+                raise UserError(problem, "Run the command again.", str(self.folder.path))
+
+    def _lock(self) -> None:
+        self._stack.enter_context(self.folder.locked())
+        self._locked = True
+
+    def _refuse(self, differences: list[str]) -> None:
+        if differences:
+            state = "a finished" if self.folder.finished else "an unfinished"
+            problem = f"this holds {state} run with other data or settings, which is never overwritten."
+            fix = "Choose another folder with --out."
+            raise OtherRun("\n  ".join([problem, *differences]), fix, str(self.folder.path))
+
+
+def _local_revision(recipe: Recipe) -> str | None:
+    """A run goes on from its own weights. Those that it started from are compared only where they still lie here."""
+    name = str(recipe.model.name)
+    try:
+        if not name.startswith(SCRATCH) and Path(name).exists():
+            return find_model(name, recipe.model.config).revision
+    except UserError:
+        pass
+    return None
