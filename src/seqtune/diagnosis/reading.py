@@ -59,7 +59,10 @@ def _follow_events(history: History, events: Iterable[Event]) -> None:
             history.state = "stopped-early" if kind == "stop" else "diverged"
     history.steps = max([0, *trained, *validated, *skipped])
     history.skipped_steps = len(skipped)
-    history.rounds = history.settings.training.rounds
+    training = history.settings.training
+    history.rounds = training.rounds
+    if training.round_steps and history.planned_steps:  # a total of steps may end the run in an earlier round
+        history.rounds = min(training.rounds, math.ceil(history.planned_steps / training.round_steps))
     history.schedule = stated_schedule(history.settings, history.planned_steps)
     history.loss, history.lr, history.grad_norm = (_curve(trained, name) for name in ("loss", "lr", "grad_norm"))
     scores = {step: event["metrics"] for step, event in validated.items() if isinstance(event.get("metrics"), dict)}

@@ -70,7 +70,7 @@ def _warmup(history: History) -> Iterator[Notice]:
         evidence = (
             f"The warm-up takes {plural(schedule.warmup_steps, 'step')} and the "
             f"{'run' if length == history.planned_steps else 'round'} only {length:,}, so the rate stays below "
-            f"{length / schedule.warmup_steps:.0%} of its peak"
+            f"{100 * length / schedule.warmup_steps:.3g}% of its peak"
         )
     else:
         return
@@ -79,9 +79,10 @@ def _warmup(history: History) -> Iterator[Notice]:
 
 
 def _updates_between_resets(history: History) -> int | None:
-    if history.planned_steps and history.settings.training.reset_each_round:
-        return math.ceil(history.planned_steps / history.rounds)
-    return history.planned_steps
+    planned, training = history.planned_steps, history.settings.training
+    if planned and training.reset_each_round:
+        return min(training.round_steps or math.ceil(planned / history.rounds), planned)
+    return planned
 
 
 def _resets(history: History) -> Iterator[Notice]:

@@ -158,9 +158,9 @@ def stated_schedule(recipe: Recipe, planned_steps: int | None) -> Schedule:
     settings, training = recipe.schedule, recipe.training
     length = settings.steps or planned_steps
     if length and not settings.steps and training.reset_each_round:
-        length = math.ceil(length / training.rounds)
+        length = training.round_steps or math.ceil(length / training.rounds)
     warmup = settings.warmup_steps
     if warmup is None and (length or not settings.warmup_ratio):
-        warmup = math.ceil(settings.warmup_ratio * (length or 0))
+        warmup = min(math.ceil(settings.warmup_ratio * (length or 0)), (length or 1) - 1)
     note = f"the warm-up is {settings.warmup_ratio:g} of the run" if warmup is None else ""
     return Schedule(settings.kind, training.lr, warmup, length, note)
