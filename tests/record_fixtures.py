@@ -72,6 +72,7 @@ SIMPLE = {
 SEARCH = """\
 description: families
 entrypoint: trails:SpeciesClassification
+data:
 data: {train_data: train.fasta, val_data: val.fasta, test_data: test.fasta}
 hyperparameters:
   global_batch_size: {type: categorical, vals: [8, 24]}

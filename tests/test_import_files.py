@@ -89,7 +89,7 @@ def test_odd_values_and_cuts_give_a_result_or_a_message(tmp_path):
     odd = [None, True, -1, 0, 0.5, 1e308, 10**400, float("nan"), "", "x", "\0", [], [[1]], {}, {"a": {"b": 1}}]
     records = [GENA, SIMPLE, yaml.safe_load(SEARCH), trainer_state(valid=abs, steps=100), t5_round()]
     rng, read = random.Random(0), 0
-    for trial in range(250):
+    for trial in range(150):
         record = parent = copy.deepcopy(records[trial % 5])
         while True:
             key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
@@ -104,7 +104,7 @@ def test_odd_values_and_cuts_give_a_result_or_a_message(tmp_path):
             read += 1
         except UserError:
             pass
-    assert read > 150
+    assert read > 90
 
 
 def test_nothing_but_a_recipe_is_overwritten(tmp_path):

@@ -14,9 +14,10 @@ from seqtune.recipe.documents import parse_yaml
 
 # Anything larger is a data file or a checkpoint, and is not worth the wait.
 _MOST_BYTES = 256 * 2**20
-_MOST_YAML = 2**20
 
 _FENCED = re.compile(r"^ *(?:```|~~~).*\n((?s:.*?))(?:^ *(?:```|~~~)|\Z)", re.MULTILINE)
+# A heading typed twice running. Determined lets it pass, and nothing is lost with the first, empty one.
+_DOUBLED_HEADING = re.compile(r"^( *\w+):[ \t]*(?=\n\1:)", re.MULTILINE)
 _BORDER = re.compile(r"^ *\|(?: ?:?-{3,}:? ?\|)* ?")
 
 
@@ -38,12 +39,12 @@ def read_document(path: Path) -> Document:
             return document
     else:
         document = Document(path, [])
-    if len(text) > _MOST_YAML:
-        return document
     try:
-        content = parse_yaml(text.encode(), "")
-    except UserError as error:
-        return Document(path, [], damage=document.damage or (str(error) if "searcher:" in text else ""))
+        content = parse_yaml(_DOUBLED_HEADING.sub("", text).encode(), str(path))
+    except UserError:
+        if re.search(r"^searcher:", text, re.MULTILINE):  # Determined's config, so its fault is worth naming
+            raise
+        return document
     # JSON with a slip in it often passes for YAML, with other values.
     return Document(path, [content]) if isinstance(content, dict) and not document.damage else document
 
