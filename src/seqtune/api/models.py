@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from seqtune.api.opening import ColumnNames as ColumnNames
+from seqtune.api.opening import Location as Location
+from seqtune.api.opening import existing_run, names_of, open_predictor, table_of
 from seqtune.errors import UserError, plural
 from seqtune.notices import DataWarning, Notice, as_json
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from seqtune.data.table import Table
     from seqtune.infer.answers import Answers
     from seqtune.infer.predictor import Predictor
-
-Location = str | os.PathLike[str]
-ColumnNames = str | int | Sequence[str | int] | None
 
 
 class Model:
@@ -60,13 +58,13 @@ class Model:
     def embed(self, data: Any, *, pool: str = "mean", input: ColumnNames = None) -> np.ndarray:
         """(rows, width): the last layer's `mean` without special tokens, or its `first` token."""
         notices: list[Notice] = []
-        vectors = self._predictor.embed(_table(self._predictor, data, None, input), _names(input), pool, notices)
+        vectors = self._predictor.embed(table_of(self._predictor, data, None, input), names_of(input), pool, notices)
         _warn(notices, depth=1)
         return vectors
 
     def _outputs(self, data: Any, input: ColumnNames) -> tuple[Answers, np.ndarray]:
         notices: list[Notice] = []
-        result = self._predictor.predict(_table(self._predictor, data, None, input), _names(input), notices)
+        result = self._predictor.predict(table_of(self._predictor, data, None, input), names_of(input), notices)
         _warn(notices, depth=2)
         return result
 
@@ -85,7 +83,7 @@ def load(
     tokenizer: Location | None = None,
 ) -> Model:
     """Load a run folder, a model folder, a hub name, a mirror's URL, or a weights file with its `model_config`."""
-    predictor = _predictor(model, device, precision, trust_remote_code, True, beams, model_config, tokenizer)
+    predictor = open_predictor(model, device, precision, trust_remote_code, True, beams, model_config, tokenizer)
     predictor.load_weights()
     return Model(predictor)
 
@@ -114,10 +112,10 @@ def predict(
     if out is not None:
         writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
         RunFolder.protect(Path(out))
-    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet, beams)
+    predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
     notices: list[Notice] = []
-    table = _table(predictor, data, header, input)
-    columns = predictor.predict_columns(table, _names(input), notices)
+    table = table_of(predictor, data, header, input)
+    columns = predictor.predict_columns(table, names_of(input), notices)
     if out is not None:
         notices += writers.write_table(columns, Path(out))
     predictor.console.notices(notices)
@@ -144,15 +142,15 @@ def evaluate(
     """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
     from seqtune.data.sources import is_path
 
-    predictor = _predictor(_existing(run), device, precision, trust_remote_code, quiet, beams)
+    predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
     notices: list[Notice] = []
     if predictor.trained.labels is None:
-        in_memory = None if is_path(data) else _table(predictor, data, header, input)
+        in_memory = None if is_path(data) else table_of(predictor, data, header, input)
         path = os.fspath(data) if in_memory is None else in_memory.source
-        scores, rows = predictor.evaluate_corpus(path, in_memory, _names(input), notices)
+        scores, rows = predictor.evaluate_corpus(path, in_memory, names_of(input), notices)
     else:
-        table = _table(predictor, data, header, [*_names(input), *_names(target)], every_row=False)
-        scores, rows = predictor.evaluate(table, _names(input), _names(target), notices)
+        table = table_of(predictor, data, header, [*names_of(input), *names_of(target)], every_row=False)
+        scores, rows = predictor.evaluate(table, names_of(input), names_of(target), notices)
     predictor.console.notices(notices)
     return {
         "run": os.fspath(run),
@@ -185,59 +183,13 @@ def embed(
     from seqtune.data.table import Rows
     from seqtune.dataset import row_ids
 
-    predictor = _predictor(model, device, precision, trust_remote_code, quiet, None, model_config, tokenizer)
+    predictor = open_predictor(model, device, precision, trust_remote_code, quiet, None, model_config, tokenizer)
     notices: list[Notice] = []
-    table = _table(predictor, data, header, input)
-    ids, vectors = row_ids(Rows([table]), id, notices), predictor.embed(table, _names(input), pool, notices)
+    table = table_of(predictor, data, header, input)
+    ids, vectors = row_ids(Rows([table]), id, notices), predictor.embed(table, names_of(input), pool, notices)
     np.savez(out, ids=np.array(ids), embeddings=vectors)
     predictor.console.notices(notices)
     return {"out": os.fspath(out), "rows": len(ids), "width": vectors.shape[1], "warnings": as_json(notices)}
-
-
-def _existing(run: Location) -> Location:
-    """A mistyped run is never looked for on the Hub."""
-    if "://" not in os.fspath(run) and not Path(run).expanduser().is_dir():
-        raise UserError("there is no such run folder.", "Name the folder that train wrote.", os.fspath(run))
-    return run
-
-
-def _predictor(
-    model: Location,
-    device: str,
-    precision: str,
-    trust_remote_code: bool,
-    quiet: bool,
-    beams: int | None = None,
-    config: Location | None = None,
-    tokenizer: Location | None = None,
-) -> Predictor:
-    from seqtune.console import Console
-    from seqtune.infer.predictor import Predictor
-    from seqtune.recipe import Recipe
-    from seqtune.runs.mirror import Mirror
-
-    generation = {} if beams is None else {"generation.beams": beams}
-    settings = Recipe().replace({"runtime.device": device, "runtime.precision": precision} | generation).runtime
-    name = str(Mirror(os.fspath(model)).cached_model()) if "://" in os.fspath(model) else os.fspath(model)
-    files = {"config": config and os.fspath(config), "tokenizer": tokenizer and os.fspath(tokenizer)}
-    predictor = Predictor(name, settings, trust_remote_code, Console(quiet), **files)  # type: ignore[arg-type]
-    predictor.generation = generation
-    return predictor
-
-
-def _table(
-    predictor: Predictor, data: Any, header: bool | None, named: ColumnNames, *, every_row: bool = True
-) -> Table:
-    from seqtune.data.readers import Hints
-    from seqtune.data.sources import new_data
-
-    card = predictor.card
-    columns = [*_names(named), *(card.inputs + card.targets if card else [])]
-    return new_data(data, Hints(header, columns, keep_empty_rows=every_row))
-
-
-def _names(names: ColumnNames) -> list[str]:
-    return [] if names is None else [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
 def _with_gaps(values: np.ndarray, filled: np.ndarray, *, numbers: bool) -> np.ndarray:

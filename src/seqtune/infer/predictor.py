@@ -106,7 +106,7 @@ class Predictor:
     def predict(self, table: Table, inputs: list[str], notices: list[Notice]) -> tuple[Answers, np.ndarray]:
         """Answers for the rows that have input, and which rows those are."""
         card = self.trained
-        cleaned = self._clean(table, input_names(table, inputs, card.inputs, card.targets, notices), notices)
+        cleaned = self.clean(table, input_names(table, inputs, card.inputs, card.targets, notices), notices)
         filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
         if empty := int((~filled).sum()):
             first = table.where(int(filled.argmin()))
@@ -116,7 +116,7 @@ class Predictor:
         if not len(rows):
             nothing = np.zeros(0, dtype=object) if writes or not card.labels else np.zeros((0, card.labels.width))
             return Answers(card, nothing), filled
-        encoded = self._encode(cleaned, rows, str(card.recipe.model.pooling), notices, whole=not writes)
+        encoded = self.encode(cleaned, rows, str(card.recipe.model.pooling), notices, whole=not writes)
         with self.console.counting("Predicting", len(rows)) as advance:
             outputs = self._scorer(advance).predict(encoded, rows)
         if not writes and not np.isfinite(outputs).all():
@@ -163,10 +163,10 @@ class Predictor:
             )
         notices += missing_labels(labels, table.where)
         columns = input_names(table, inputs, card.inputs, [table.find(name) for name in names], notices)
-        cleaned = self._clean(table, columns, notices)
+        cleaned = self.clean(table, columns, notices)
         refuse_empty(cleaned, columns, Rows([table]))
         recipe, writes = card.recipe, self.task.generates
-        encoded = self._encode(cleaned, rows, str(recipe.model.pooling), notices, whole=not writes)
+        encoded = self.encode(cleaned, rows, str(recipe.model.pooling), notices, whole=not writes)
         examples = Examples(encoded, labels)
         if writes:
             pairs = Translations(encoded, truth[0].cells, self.tokenizer, recipe.data.max_target_length or 0)
@@ -206,10 +206,10 @@ class Predictor:
         is_list = table.header is None and not table.named
         usual = table.names[:2] if is_list else self.card.inputs if self.card else ["sequence"]
         names = input_names(table, inputs, inputs or usual, [], notices)
-        cleaned = self._clean(table, names, notices)
+        cleaned = self.clean(table, names, notices)
         refuse_empty(cleaned, names, Rows([table]))
         rows = np.arange(len(table))
-        encoded = self._encode(cleaned, rows, pooling, notices)
+        encoded = self.encode(cleaned, rows, pooling, notices)
         backbone = self.backbone
 
         def pool(part: np.ndarray) -> np.ndarray:
@@ -223,7 +223,7 @@ class Predictor:
     def _cleaner(self) -> Cleaner:
         return self.card.cleaner if self.card else Cleaner(self.tokenizer.alphabet)
 
-    def _clean(self, table: Table, names: list[str], notices: list[Notice]) -> list[list[str]]:
+    def clean(self, table: Table, names: list[str], notices: list[Notice]) -> list[list[str]]:
         notices += table.notices
         cleaned = clean_inputs(self._cleaner, [table.text(name) for name in names], Rows([table]), notices)
         if (
@@ -236,7 +236,7 @@ class Predictor:
             )
         return cleaned
 
-    def _encode(
+    def encode(
         self, cleaned: list[list[str]], rows: np.ndarray, pooling: str, notices: list[Notice], *, whole: bool = True
     ) -> EncodedRows:
         """`whole` is whether long rows may be covered by windows."""
