@@ -17,7 +17,7 @@ from public_data import uniprot_origin
 from seqtune import splits
 from seqtune.data.readers.memory import from_memory
 from seqtune.recipe import DataSettings
-from seqtune.splits import mmseqs
+from seqtune.splits import clusters, mmseqs
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import families
@@ -59,27 +59,28 @@ def unrelated(rows: int) -> None:
 
 def against_mmseqs2(data: Path) -> None:
     proteins = uniprot_origin(data)["sequence"]
-    own, own_seconds = split(proteins, "protein")
-    theirs, their_seconds = split(proteins, "protein", cluster_with="mmseqs2")
-    found = {identity: mmseqs.links(proteins, "protein", identity) for identity in (0.9, 0.6, 0.4, 0.3)}
-    results = {"seqtune": (own, own_seconds), "mmseqs2": (theirs, their_seconds)}
-    for name, (result, seconds) in (results | {"random": split(proteins, "protein", split="random")}).items():
-        sizes = np.bincount(result.groups)
-        print(f"{name}: {len(sizes):,} clusters, the largest of {sizes.max()}; {seconds:.1f} CPU s")
-        for identity, links in found.items():
-            pairs = np.unique(np.sort(links[links[:, 0] != links[:, 1]], axis=1), axis=0)
-            together = (result.groups[pairs[:, 0]] == result.groups[pairs[:, 1]]).mean()
-            ends = np.concatenate([pairs, pairs[:, ::-1]])
-            leaking = np.unique(ends[(result.parts[ends] == (splits.TEST, splits.TRAIN)).all(axis=1), 0])
-            tested = np.count_nonzero(result.parts == splits.TEST)
-            print(
-                f"  MMseqs2's {len(pairs):,} pairs at {identity:.0%} or more: {together:.1%} in one cluster; "
-                f"{len(leaking)} of {tested} test rows have a partner in training"
-            )
-    same = [np.equal.outer(each.groups, each.groups)[np.triu_indices(len(proteins), 1)] for each in (own, theirs)]
-    print(
-        f"Of the {same[0].sum():,} pairs in seqtune's clusters, {same[1][same[0]].mean():.1%} are in one of MMseqs2's"
-    )
+    started = cpu_seconds()
+    links, identities = mmseqs.search(proteins, "protein")
+    print(f"MMseqs2: {cpu_seconds() - started:.0f} CPU s")
+    theirs = clusters.connected(len(proteins), links)
+    own, seconds = split(proteins, "protein")
+    print(f"seqtune: {seconds:.1f} CPU s")
+    for name, groups in (("MMseqs2", theirs), ("seqtune", own.groups)):
+        print(f"{name}: {len(np.unique(groups)):,} clusters, the largest of {np.bincount(groups).max()}")
+    shuffled = split(proteins, "protein", split="random")[0]
+    print("| Identity | MMseqs2's pairs | In one cluster | Test rows with a partner in training: auto | random |")
+    for lowest, highest in ((0.6, 1.01), (0.5, 0.6), (0.4, 0.5), (0.3, 0.4)):
+        chosen = (identities >= lowest) & (identities < highest) & (links[:, 0] != links[:, 1])
+        pairs = np.unique(np.sort(links[chosen], axis=1), axis=0)
+        together, ends = (own.groups[pairs[:, 0]] == own.groups[pairs[:, 1]]).mean(), np.r_[pairs, pairs[:, ::-1]]
+        leaking = [
+            f"{len(np.unique(ends[(each.parts[ends] == (splits.TEST, splits.TRAIN)).all(axis=1), 0]))} of "
+            f"{np.count_nonzero(each.parts == splits.TEST)}"
+            for each in (own, shuffled)
+        ]
+        print(f"| {lowest:.0%} to {min(highest, 1):.0%} | {len(pairs):,} | {together:.1%} | {' | '.join(leaking)} |")
+    same = [np.equal.outer(each, each)[np.triu_indices(len(proteins), 1)] for each in (own.groups, theirs)]
+    print(f"Of {same[0].sum():,} pairs in seqtune's clusters, {same[1][same[0]].mean():.1%} are in one of MMseqs2's")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from seqtune.data import alphabets
 from seqtune.errors import UserError, printable
 from seqtune.splits.letters import RULES
 
-_COVERAGE = 0.5  # of either sequence
+_COVERAGE = 0.5  # of either sequence, since each is the query in turn
 
 
 def program(alphabet: str) -> str:
@@ -28,7 +28,11 @@ def program(alphabet: str) -> str:
 
 
 def links(sequences: Sequence[str], alphabet: str, identity: float | None = None) -> np.ndarray:
-    """Search all against all. Its own clustering is greedy, and would leave relatives in different clusters."""
+    return search(sequences, alphabet, identity)[0]
+
+
+def search(sequences: Sequence[str], alphabet: str, identity: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs and their identities. All against all, since MMseqs2's own clustering is greedy and parts relatives."""
     nucleic = alphabets.is_nucleic(alphabet)
     options = {
         "--dbtype": 2 if nucleic else 1,
@@ -37,7 +41,7 @@ def links(sequences: Sequence[str], alphabet: str, identity: float | None = None
         "--alignment-mode": 3,  # count identical letters, where the default would estimate them
         "-c": _COVERAGE,
         "--cov-mode": 2,
-        "--format-output": "query,target",
+        "--format-output": "query,target,fident",
         "-v": 1,
     }
     command = [program(alphabet), "easy-search", "rows.fasta", "rows.fasta", "hits.tsv", "work"]
@@ -49,4 +53,5 @@ def links(sequences: Sequence[str], alphabet: str, identity: float | None = None
         if done.returncode:
             said = printable("\n".join((done.stdout + done.stderr).strip().splitlines()[-5:]))
             raise UserError(f"MMseqs2 failed:\n{said}", "Leave out data.cluster_with to use seqtune's own search.")
-        return np.array(Path(folder, "hits.tsv").read_text(encoding="ascii").split(), np.int64).reshape(-1, 2)
+        hits = np.array(Path(folder, "hits.tsv").read_text(encoding="ascii").split(), float).reshape(-1, 3)
+    return hits[:, :2].astype(np.int64), hits[:, 2]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from seqtune.data.table import Table
 from seqtune.notices import Notice
 from seqtune.recipe import DataSettings
+from seqtune.splits.shares import NAMES, UNLABELLED
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,9 @@ class Split:
     def similarity(self) -> np.ndarray:
         """Each held-out row's estimated identity to its nearest training row, else NaN. The first use may search."""
         return self.measure_similarity()
+
+    def columns(self) -> dict[str, list[Any]]:
+        """As they are written beside the rows' ids. A row with no label has no split and no fold."""
+        names = ["" if part == UNLABELLED else NAMES[part] for part in self.parts.tolist()]
+        folds = {} if self.folds is None else {"fold": [fold or None for fold in self.folds.tolist()]}
+        return {"split": names, "cluster": self.groups.tolist(), **folds}
