@@ -120,6 +120,16 @@ def test_where_all_rows_are_alike_only_copies_leak(rows):
     assert len(set(dataset.groups[dataset.rows(TEST)])) >= 100
 
 
+def test_scans_of_two_parents_do_not_flag_every_row():
+    rng = random.Random(0)
+    parents = [protein(rng, 80), protein(rng, 120)]
+    rows = [mutate(rng, parents[row % 2], 0.05, RESIDUES) for row in range(300)]
+    dataset = brought(rows[:200], rows[199:260], rows[260:])
+    assert warnings(dataset) == {"duplicates": 1, "conflicting-labels": 1, "one-family": 1}
+    assert dataset.assignment.leaked.sum() == 1
+    assert len(set(dataset.groups[dataset.rows(TEST)])) > 30
+
+
 def test_very_short_rows_fall_back_and_say_why():
     split = assign(sequences(500, BASES, 9, 9))
     [notice] = split.notices

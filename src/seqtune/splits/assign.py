@@ -4,6 +4,7 @@ import numpy as np
 
 from seqtune.data.table import Rows
 from seqtune.errors import UserError, quote
+from seqtune.notices import Notice
 from seqtune.splits import advice, leaks, mmseqs, shares
 from seqtune.splits.methods import Divider, group_column
 from seqtune.splits.relations import Relations
@@ -49,9 +50,13 @@ def assign(request: Request) -> Split:
     leaked = exact = (parts > TRAIN) & np.isin(relations.copies, relations.copies[parts == TRAIN])
     # Where whole clusters were held out there is nothing to find, and the search waits until identities are asked for.
     sealed = division and division.keeps_relatives and not brought and not changed
-    if relations.meaningful and not sealed and not (division and division.inseparable):
-        leaked = exact | search.related
     notices = (division.notices if division else []) + advice.on_split(request, parts, relations, division is not None)
+    if relations.meaningful and not sealed and not (division and division.inseparable):
+        if search.finds_one_family():
+            message = "Nearly all rows are of one or two families, so only exact copies count as leaks."
+            notices.append(Notice("one-family", 1, f"{message} Scores say nothing of other families."))
+        else:
+            leaked = exact | search.related
     return Split(parts, groups, relations.copies, method, notices, leaked, exact, folds, search.identities)
 
 

@@ -26,6 +26,14 @@ class Search:
     def related(self) -> np.ndarray:
         return self._found[1]
 
+    def finds_one_family(self) -> bool:
+        """Whether nearly every held-out row has a relative because most rows are related to each other."""
+        held_out = np.flatnonzero(self._parts > TRAIN)
+        if len(held_out) < 20 or self.related[held_out].mean() < 0.9:
+            return False
+        sizes = np.sort(np.unique(self._relations.clusters(held_out), return_counts=True)[1])
+        return bool(sizes[-2:].sum() >= 0.9 * len(held_out))
+
     @cached_property
     def _found(self) -> tuple[np.ndarray, np.ndarray]:
         training, held_out = np.flatnonzero(self._parts == TRAIN), np.flatnonzero(self._parts > TRAIN)

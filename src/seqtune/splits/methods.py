@@ -114,7 +114,7 @@ class Divider:
         groups = clusters.connected(len(free), links)
         method = "related rows kept together" + (", by MMseqs2" if program == "mmseqs2" else "")
         if self._can_divide(groups):
-            return replace(self._by(groups, method), keeps_relatives=True)
+            return replace(self._by(groups, method), keeps_relatives=program == "seqtune")
         sizes = np.bincount(groups)
         reason = (
             f"Related rows chain together: the largest cluster holds {sizes.max():,} of {plural(len(free), 'row')}."

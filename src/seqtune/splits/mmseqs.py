@@ -12,18 +12,18 @@ from seqtune.data import alphabets
 from seqtune.errors import UserError, printable
 from seqtune.splits.letters import RULES
 
+_WITHOUT = "Leave out data.cluster_with to use seqtune's own search."
 _COVERAGE = 0.5  # of either sequence, since each is the query in turn
 
 
 def program(alphabet: str) -> str:
-    without = "Leave out data.cluster_with to use seqtune's own search."
     if alphabet == "text":
-        raise UserError("data.cluster_with is mmseqs2, which compares DNA and protein, but this is text.", without)
+        raise UserError("data.cluster_with is mmseqs2, which compares DNA and protein, but this is text.", _WITHOUT)
     if path := shutil.which("mmseqs"):
         return path
     raise UserError(
         "data.cluster_with is mmseqs2, but there is no program named mmseqs on the PATH.",
-        f"Install it, for example with: apt install mmseqs2. {without}",
+        f"Install it, for example with: apt install mmseqs2. {_WITHOUT}",
     )
 
 
@@ -52,6 +52,6 @@ def search(sequences: Sequence[str], alphabet: str, identity: float | None = Non
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             said = printable("\n".join((done.stdout + done.stderr).strip().splitlines()[-5:]))
-            raise UserError(f"MMseqs2 failed:\n{said}", "Leave out data.cluster_with to use seqtune's own search.")
+            raise UserError(f"MMseqs2 ended with status {done.returncode}.\n{said}".strip(), _WITHOUT)
         hits = np.array(Path(folder, "hits.tsv").read_text(encoding="ascii").split(), float).reshape(-1, 3)
     return hits[:, :2].astype(np.int64), hits[:, 2]
