@@ -43,7 +43,7 @@ def on_split(request: Request, parts: np.ndarray, relations: Relations, divided:
 
 
 def _uneven(request: Request, parts: np.ndarray) -> list[Notice]:
-    used, tested = np.count_nonzero(parts != UNLABELLED), np.flatnonzero(parts == TEST)
+    used, tested = int((parts != UNLABELLED).sum()), np.flatnonzero(parts == TEST)
     share = 1 / request.data.folds if request.data.folds else HELD_OUT_SHARE
     problems = []
     if used >= _ENOUGH_ROWS and not share / 2 <= len(tested) / used <= share * 2:

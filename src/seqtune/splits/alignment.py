@@ -34,8 +34,8 @@ class Aligner:
     def candidates(self, hits: Hits) -> Iterator[Candidate]:
         before, after = np.minimum(overlap(self._letters, hits.first, hits.second, hits.here, hits.there), _REACH)
         lengths = self._letters.lengths
-        columns = (hits.first, hits.second, hits.here - before, hits.there - before, before + after)
-        columns += (lengths[hits.first], lengths[hits.second])
+        columns = [hits.first, hits.second, hits.here - before, hits.there - before, before + after]
+        columns += [lengths[hits.first], lengths[hits.second]]
         return map(Candidate, *(column.tolist() for column in columns))
 
     def compare(self, pair: Candidate) -> tuple[float, bool]:

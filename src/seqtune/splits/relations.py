@@ -67,7 +67,7 @@ class Relations:
         asked = [column[row] for column in self.columns for row in held_out.tolist()]
         found = similarity.NearestTraining(known, self.alphabet, self._data.identity).search(asked)
         shape = (len(self.columns), len(held_out))
-        return found.identity.reshape(shape).mean(axis=0), found.related.reshape(shape).all(axis=0)
+        return found.identity.reshape(shape).mean(axis=0), found.related.reshape(shape).min(axis=0)
 
     def mutations(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The place in `rows` and the position of every difference from the parent."""
