@@ -97,7 +97,8 @@ def described_states(weights, tokens):
     return norm("bert.encoder.last_layer_ln", x)
 
 
-def test_sparse_attention_equals_dense_attention_under_the_first_layers_layout(sparse):
+@pytest.mark.parametrize("recompute", [False, True])
+def test_sparse_attention_equals_dense_attention_under_the_first_layers_layout(sparse, recompute):
     weights = load_file(sparse / "model.safetensors")
     assert torch.equal(weights[LAYOUT.format(1)], weights[LAYOUT.format(0)])
     weights[LAYOUT.format(0)] = weights[LAYOUT.format(0)].transpose(1, 2).contiguous()  # not the one that we would draw
@@ -105,6 +106,7 @@ def test_sparse_attention_equals_dense_attention_under_the_first_layers_layout(s
     assert not find_model(str(sparse)).has_own_code
 
     model, batch = loaded(sparse), random_pack([256, 253, 130, 37, 30, 1])
+    model.recompute = recompute
     gathers = [isinstance(kernel, GatheredBlocks) for kernel in model.sights(batch)[0].attention.kernels]
     assert gathers[0] and not gathers[-1]
     weights = {name: weight.requires_grad_(weight.is_floating_point()) for name, weight in weights.items()}

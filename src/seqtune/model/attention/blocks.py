@@ -1,9 +1,12 @@
 """Sparse attention that gathers the blocks of keys which each block of queries sees. Its cost is linear in length."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from seqtune.model.attention.dense import additive, attend
 from seqtune.model.attention.pattern import Heads, Pattern
@@ -11,6 +14,7 @@ from seqtune.model.attention.pattern import Heads, Pattern
 # Gathering copies the keys, so it pays only when it leaves out most of them.
 _LARGEST_SHARE_GATHERED = 0.4
 _SMALLEST_WINDOW_BLOCK = 16
+_MOST_COPIES_KEPT = 3
 
 
 def plan_blocks(pattern: Pattern, lengths: np.ndarray) -> "GatheredBlocks | None":
@@ -53,8 +57,27 @@ class GatheredBlocks:
         self.open_mask = additive(torch.arange(int(lengths.max()), device=device) < ends[:, 0])
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, heads: Heads) -> Tensor:
+        if self.chosen.shape[2] <= _MOST_COPIES_KEPT:
+            return self._attend(query, key, value, self.chosen, self.mask, heads)
+        # The copies of the keys would outweigh the rest of a layer, so they are made again for the backward pass.
+        # A CPU takes one head at a time, which keeps them in its cache.
+        step = 1 if query.is_cpu else heads.count
+        by_head = (
+            query,
+            key,
+            value,
+            self.chosen.expand(-1, heads.count, -1),
+            self.mask.expand(-1, heads.count, -1, -1),
+        )
+        outputs = [
+            checkpoint(self._attend, *parts, replace(heads, count=step), use_reentrant=False)
+            for parts in zip(*(tensor.split(step, dim=1) for tensor in by_head), strict=True)
+        ]
+        return torch.cat(outputs, dim=1)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, chosen: Tensor, mask: Tensor, heads: Heads) -> Tensor:
         sequences, _, length, size = query.shape
-        index = (torch.arange(heads.count, device=query.device)[:, None] * self.count + self.chosen).flatten()
+        index = (torch.arange(heads.count, device=query.device)[:, None] * self.count + chosen).flatten()
 
         def in_blocks(rows: Tensor) -> Tensor:
             return functional.pad(rows, (0, 0, 0, -length % self.block)).unflatten(2, (-1, self.block))
@@ -66,6 +89,6 @@ class GatheredBlocks:
             return taken.view(sequences * len(self.chosen), heads.count, -1, size)
 
         first, rest = query.split([self.open_tokens, length - self.open_tokens], dim=2)
-        output = attend(in_blocks(rest).transpose(1, 2).flatten(0, 1), gathered(key), gathered(value), self.mask, heads)
+        output = attend(in_blocks(rest).transpose(1, 2).flatten(0, 1), gathered(key), gathered(value), mask, heads)
         output = output.unflatten(0, (sequences, -1)).transpose(1, 2).flatten(2, 3)[:, :, : rest.shape[2]]
         return torch.cat([attend(first, key, value, self.open_mask, heads), output], 2) if self.open_tokens else output
