@@ -43,6 +43,8 @@ def inspect(run: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _write_recipe(out: Path, text: str, record: Path) -> None:
+    from seqtune.runs import RunFolder
+
     try:
         if out.is_dir():
             raise UserError("this is a folder.", "Give --out a file, such as recipe.yaml.", str(out))
@@ -50,8 +52,7 @@ def _write_recipe(out: Path, text: str, record: Path) -> None:
             raise UserError("this is the record itself.", "Give --out another name.", str(out))
         if out.is_file() and out.stat().st_size and out.suffix.lower() not in (".yaml", ".yml"):
             raise UserError("this file exists, and is not a recipe.", "Give --out a name ending in .yaml.", str(out))
-        if out.name == "recipe.yaml" and out.with_name("events.jsonl").exists():
-            raise UserError("this is a run's own recipe.", "Give --out a path outside the run folder.", str(out))
+        RunFolder.protect(out)
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(text, encoding="utf-8")
     except OSError as error:
