@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from seqtune.cli import models, records, splitting, tokenizers, training  # noqa: F401 (they add their commands)
+from seqtune.cli import models, records, schema, splitting, tokenizers, training  # noqa: F401 (they add their commands)
 from seqtune.cli.app import app, fail
 from seqtune.errors import TrainingError, UserError
 from seqtune.runtime import signals

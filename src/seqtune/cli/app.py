@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -12,10 +14,25 @@ import seqtune
 from seqtune.errors import Interrupted, printable
 
 
+@contextmanager
+def _flag_errors_as_json() -> Iterator[None]:
+    try:
+        yield
+    except typer.TyperException as error:
+        if "--json" in sys.argv:
+            fail(error.format_message(), error.exit_code)
+        raise
+
+
 class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _flag_errors_as_json():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            with _flag_errors_as_json():
+                return super().invoke(ctx)
         except Interrupted as stopped:  # Typer would take it for Ctrl-C, and drop the message
             fail(str(stopped), 128 + stopped.signal_number, label="")
 
@@ -28,7 +45,6 @@ _ORDER = ("demo", "check", "train", "predict", "evaluate", "embed", "variants", 
 app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

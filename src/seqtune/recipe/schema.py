@@ -14,6 +14,7 @@ from seqtune.recipe.flags import FLAGS
 from seqtune.recipe.model import GenerationSettings, ModelSettings, ObjectiveSettings, TokenizerSettings
 from seqtune.recipe.search import SearchSettings
 from seqtune.recipe.section import Section, key
+from seqtune.recipe.tracking import TrackingSettings
 from seqtune.recipe.training import (
     CheckpointSettings,
     OptimizerSettings,
@@ -40,6 +41,7 @@ class Recipe(Section):
     checkpoints: CheckpointSettings = CheckpointSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     search: SearchSettings = SearchSettings()
+    tracking: TrackingSettings = TrackingSettings()
 
     @field_validator("task")
     @classmethod

@@ -25,13 +25,17 @@ class Range(Section):
             raise ValueError("it should have either values, or a low that is at most its high")
         if self.log and self.low <= 0:
             raise ValueError("a log range should start above 0")
+        if self.integer and (self.low % 1 or self.high % 1):
+            raise ValueError("a range of integers should have whole numbers at its ends")
         return self
 
 
 class SearchSettings(Section):
-    trials: Count | None = key(None, "How many trials `tune` runs.")
+    trials: Count | None = key(None, "How many trials `tune` runs. Default: 12, or a whole grid.")
     sampler: Literal["tpe", "random", "grid"] = key("tpe", "How each trial's settings are drawn.")
     pruner: Literal["asha", "none"] = key("asha", "Whether poor trials are stopped early.")
     divisor: Count = key(4, "ASHA: one trial in this many goes on to the next rung.")
-    rungs: Count | None = key(None, "ASHA: the most rungs.")
+    rungs: Count | None = key(None, "ASHA: the most rungs. Default: as many as the trials allow, up to 3.")
     space: dict[str, Range] = key({}, "Recipe keys, each with `{values}` or `{low, high, log, integer, count}`.")
+    storage: str | None = key(None, "A database URL that Optuna knows. Default: a journal in the search's folder.")
+    name: str = key("seqtune", "How the study's name starts. Another name begins afresh in the same database.")
