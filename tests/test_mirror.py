@@ -73,7 +73,7 @@ def test_another_machine_goes_on_from_the_mirror_and_a_third_predicts(mirror):
     assert run.result["resumed_from"] == 5
     assert (weights_of(run), history(run)) == (weights_of(unbroken), history(unbroken))
     store, root = fsspec.url_to_fs(mirror)
-    assert sorted(Path(path).name for path in store.ls(f"{root}/checkpoints")) == sorted(
+    assert sorted(Path(path).parent.name for path in store.glob(f"{root}/checkpoints/*/state.json")) == sorted(
         os.listdir("second/checkpoints")
     )
     assert seqtune.load(mirror).predict(["ACGT"]) == unbroken.load().predict(["ACGT"])

@@ -20,6 +20,19 @@ def test_each_layer_overrides_those_before():
     assert (recipe.training.steps, recipe.training.epochs) == (7, None)
 
 
+@pytest.mark.parametrize(("head", "expected"), [(1e-4, 3e-4), (5e-3, 5e-3)])
+def test_a_new_rate_takes_the_heads_along_only_if_they_were_one(head, expected):
+    base = Recipe.from_flat({"training.lr": 1e-4, "training.head_lr": head})
+    assert compose(base, [], {"lr": 3e-4}, {}).training.head_lr == expected
+
+
+@pytest.mark.parametrize(("model", "kept"), [("other/model", False), ("scratch:tiny", False), ("other.pth", True)])
+def test_another_model_displaces_the_config_and_tokenizer_unless_it_is_bare_weights(model, kept):
+    base = Recipe.from_flat({"model.name": "a.pth", "model.config": "gone.json", "model.tokenizer": "gone"})
+    settings = compose(base, [], {"model": model}, {}).model
+    assert (settings.config, settings.tokenizer) == (("gone.json", "gone") if kept else (None, None))
+
+
 def test_data_beside_a_recipe_is_found_from_elsewhere(tmp_path):
     (tmp_path / "sub").mkdir()
     Path("sub/a.csv").touch()

@@ -17,7 +17,7 @@ from seqtune.runs import RunFolder
 
 
 def train(data, **flags):
-    return seqtune.train(data, **{"target": "y", "quiet": True} | flags)
+    return seqtune.train(data, **{"target": "y", "quiet": True, "baselines": False} | flags)
 
 
 def test_regression_learns_and_predicts_in_the_users_units(gc_run):

@@ -3,7 +3,21 @@
 The names in `__all__` are the public interface. Everything else in the package may change.
 """
 
-from seqtune.api import Model, Run, check, demo, embed, evaluate, import_record, load, predict, split, tokenizer, train
+from seqtune.api import (
+    Model,
+    Run,
+    check,
+    demo,
+    embed,
+    evaluate,
+    import_record,
+    inspect,
+    load,
+    predict,
+    split,
+    tokenizer,
+    train,
+)
 from seqtune.errors import Interrupted, TrainingError, UserError
 from seqtune.notices import DataWarning
 
@@ -21,6 +35,7 @@ __all__ = [
     "embed",
     "evaluate",
     "import_record",
+    "inspect",
     "load",
     "predict",
     "split",

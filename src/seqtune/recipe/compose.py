@@ -24,6 +24,11 @@ def compose(base: Recipe | None, files: Iterable[str], flags: Mapping[str, Any],
         values.update(dict.fromkeys(_SPLIT_FILES, ()) | {"data.train": files})
     for layer in ({FLAGS[flag]: value for flag, value in flags.items() if value is not None}, sets):
         values.update({name: default_values()[name] for name in _displaced(layer, values)})
+        one_rate = values.get("training.head_lr") is not None and values["training.head_lr"] == values.get(
+            "training.lr"
+        )
+        if one_rate and "training.lr" in layer:
+            values["training.head_lr"] = layer["training.lr"]
         values.update(layer)
     return Recipe.from_flat(values)
 

@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
@@ -85,6 +85,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its holder dies, so a stale one never blocks."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / _LOCK)
@@ -98,6 +99,11 @@ class RunFolder:
         try:
             yield
         finally:
+            if made and self.empty:  # a run that never began leaves nothing behind
+                shutil.rmtree(self.path, ignore_errors=True)
+                with suppress(OSError):
+                    for parent in made[1:]:
+                        parent.rmdir()
             lock.release()
 
     def begin(self, origin: Origin, split: Columns) -> None:

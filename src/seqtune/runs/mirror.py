@@ -100,9 +100,9 @@ class Mirror:
 
     def _checkpoints(self) -> dict[int, str]:
         self._store.invalidate_cache()
-        if not self._store.exists(f"{self._root}/checkpoints"):
-            return {}
-        names = (PurePosixPath(path).name for path in self._store.ls(f"{self._root}/checkpoints", detail=False))
+        # By their files, since some stores go on listing a folder that has been emptied.
+        top = f"{self._root}/checkpoints"
+        names = {PurePosixPath(path).relative_to(top).parts[0] for path in self._store.find(top) if path != top}
         return {int(match[1]): match[0] for name in names if (match := NAME.fullmatch(name))}
 
     def _send(self, sealed: Path, place: str) -> None:
