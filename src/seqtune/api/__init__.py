@@ -1,6 +1,7 @@
 """A function for each command. Heavy modules are imported inside them, so that `import seqtune` is instant."""
 
-from seqtune.api.models import Model, embed, evaluate, load, predict
+from seqtune.api.embedding import embed
+from seqtune.api.models import Model, evaluate, load, predict
 from seqtune.api.records import import_record, inspect
 from seqtune.api.runs import Run, check, demo, train
 from seqtune.api.splitting import split

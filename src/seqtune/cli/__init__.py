@@ -4,7 +4,15 @@ import os
 import signal
 import sys
 
-from seqtune.cli import models, records, schema, splitting, tokenizers, training  # noqa: F401 (they add their commands)
+from seqtune.cli import (  # noqa: F401 (they add their commands)
+    models,
+    records,
+    schema,
+    splitting,
+    tokenizers,
+    training,
+    vectors,
+)
 from seqtune.cli.app import app, fail
 from seqtune.errors import TrainingError, UserError
 from seqtune.runtime import signals
