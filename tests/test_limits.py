@@ -131,6 +131,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("data:\n\ttrain: a.csv\n", "(?s)line 2: .*spaces, not tabs"),
         ("data:\n  train: \u201ca.csv\u201d\n", "line 2: .* curly quotes"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("task:\u00a0mlm\nseed: 1\n", "no-break space"),
         ("a: 2024-13-45", "put it in quotes"),
         ("a: \x00", "UTF-8"),
     ],

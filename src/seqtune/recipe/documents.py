@@ -28,6 +28,8 @@ def parse_yaml(content: bytes, where: str) -> Any:
         mark = error.problem_mark
         line = " ".join((mark.get_snippet() or "").splitlines()[:1]).strip() if mark else ""
         fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the file."
+        if ":\u00a0".encode() in content:
+            fix = "A colon has a no-break space after it, as in text from a web page. Type a plain space."
         problem = f"this is not valid YAML ({error.problem}), near {quote(line)}."
         raise UserError(problem, fix, f"{where}, line {mark.line + 1}" if mark else where) from None
     # PyYAML lets Python's own errors out for values such as 2024-13-45 or "!!bool maybe".
