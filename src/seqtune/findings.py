@@ -10,12 +10,14 @@ import numpy as np
 from seqtune import splits
 from seqtune.checks import Prepared, prepare
 from seqtune.data import alphabets
+from seqtune.data.corpus import Corpus, Source
 from seqtune.data.giveaways import find_giveaways
 from seqtune.data.labels.classes import Classes
 from seqtune.data.labels.numbers import Numbers
 from seqtune.data.labels.tags import Tags
 from seqtune.data.table import Rows
 from seqtune.data.tokenize import Tokenizer
+from seqtune.data.windows import EncodedRows
 from seqtune.dataset import Dataset
 from seqtune.errors import UserError, listing, plural
 from seqtune.hub import ModelFiles, ModelUnavailable
@@ -54,19 +56,40 @@ def describe(dataset: Dataset) -> dict[str, str]:
     return lines
 
 
-def check(dataset: Dataset, trust_remote_code: bool) -> tuple[Prepared | None, dict[str, Any]]:
-    findings = examine(dataset, trust_remote_code)
-    return findings.prepared, findings.json
+def examine(read: Dataset | Source, trust_remote_code: bool) -> Findings:
+    if isinstance(read, Dataset):
+        return _examine_rows(read, trust_remote_code)
+    return _examine_corpus(read, trust_remote_code)
 
 
-def examine(dataset: Dataset, trust_remote_code: bool) -> Findings:
-    def unavailable(files: ModelFiles) -> Tokenizer:
-        raise TokenizerUnavailable("Only Transformers can build this model's tokenizer.")
+def _unavailable(files: ModelFiles) -> Tokenizer:
+    fix = "train does that, and checks the data, before it loads any weights."
+    raise TokenizerUnavailable("Only Transformers can build this model's tokenizer.", fix)
 
+
+def _examine_corpus(source: Source, trust_remote_code: bool) -> Findings:
+    """The whole corpus is tokenized, into the cache that `train` will use."""
+    prepared = prepare(source, _unavailable, trust_remote_code)
+    corpus, data = prepared.data, prepared.recipe.data
+    assert isinstance(corpus, Corpus)
+    found = {
+        "task": prepared.recipe.task,
+        "alphabet": data.alphabet,
+        "inputs": list(data.inputs),
+        "targets": [],
+        "rows": corpus.counts(),
+        "lengths": corpus.length_summary(),
+        "fingerprint": corpus.fingerprint(),
+        "warnings": as_json(prepared.notices),
+    }
+    return Findings(prepared, {}, prepared.notices, found)
+
+
+def _examine_rows(dataset: Dataset, trust_remote_code: bool) -> Findings:
     prepared, used = None, dataset.split != splits.UNLABELLED
     try:
-        prepared = prepare(dataset, unavailable, trust_remote_code)
-        notices, lengths, unit = prepared.notices, prepared.encoded.full.sum(axis=1), "tokens"
+        prepared = prepare(dataset, _unavailable, trust_remote_code)
+        notices, lengths, unit = prepared.notices, _rows(prepared).full.sum(axis=1), "tokens"
     except (TokenizerUnavailable, ModelUnavailable) as error:
         if isinstance(error, ModelUnavailable) and dataset.recipe.model.name:
             raise
@@ -103,6 +126,11 @@ def examine(dataset: Dataset, trust_remote_code: bool) -> Findings:
     return Findings(prepared, lines, notices, found)
 
 
+def _rows(prepared: Prepared) -> EncodedRows:
+    assert isinstance(prepared.encoded, EncodedRows)
+    return prepared.encoded
+
+
 def _characters(dataset: Dataset) -> list[np.ndarray]:
     return [np.fromiter(map(len, column), np.int64, len(column)) for column in dataset.inputs]
 
@@ -112,7 +140,7 @@ def _span(lengths: np.ndarray) -> tuple[int, int, int]:
 
 
 def _too_long(prepared: Prepared, used: np.ndarray) -> dict[str, int]:
-    encoded = prepared.encoded
+    encoded = _rows(prepared)
     over = (encoded.full - encoded.kept).sum(axis=1)[used]
     cut = over[encoded.windows[used] == 1].sum()
     return {"limit": encoded.max_length, "rows": int((over > 0).sum()), "tokens_cut": int(cut)}

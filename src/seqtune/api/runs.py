@@ -73,27 +73,23 @@ def check(
 ) -> dict[str, Any]:
     """Read the data as `train` would, and return what `seqtune check --json` prints. Trains nothing."""
     from seqtune import checks
-    from seqtune.checks.corpora import check_corpus
     from seqtune.console import Console
     from seqtune.dataset import Dataset
-    from seqtune.findings import check, describe
-    from seqtune.notices import Notice, as_json
+    from seqtune.findings import describe, examine
+    from seqtune.notices import as_json
 
     console = Console(quiet)
     settings, in_memory, notices = read_settings(data, recipe, flags, set)
     read = checks.read_data(settings, in_memory)
-    if isinstance(read, Dataset):
-        prepared, findings = check(read, trust_remote_code)
-    else:
-        prepared, findings = check_corpus(read, trust_remote_code)
-    findings["warnings"] = as_json(notices) + findings["warnings"]
-    if prepared:
-        console.plan(prepared)
+    findings = examine(read, trust_remote_code)
+    if findings.prepared:
+        console.plan(findings.prepared)
     elif isinstance(read, Dataset):
         console.fields(describe(read))
-    console.notices(Notice(**notice) for notice in findings["warnings"])
+    console.fields(findings.lines)
+    console.notices(notices + findings.notices)
     console.say("The data is ready to train on.")
-    return findings
+    return findings.json | {"warnings": as_json(notices) + findings.json["warnings"]}
 
 
 def demo(*, out: Location | None = None, quiet: bool = False, **flags: Any) -> Run:

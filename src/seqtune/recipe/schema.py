@@ -90,7 +90,9 @@ def flatten(content: Mapping[Any, Any]) -> dict[str, Any]:
     for name, value in content.items():
         if isinstance(value, dict):
             flat.update({f"{name}.{inner}": item for inner, item in value.items()})
-        else:
+        elif (
+            value is not None or name not in Recipe.model_fields or name == "task"
+        ):  # a heading with nothing under it is no setting
             flat[str(name)] = value
     return flat
 

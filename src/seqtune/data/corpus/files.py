@@ -1,7 +1,6 @@
 """A corpus file as a stream of pieces. A document (a line, record or cell) is one piece, or several if it is long."""
 
 import hashlib
-import io
 import json
 import os
 import re
@@ -19,6 +18,7 @@ from seqtune.errors import UserError, quote
 PIECE = 1 << 17  # characters
 
 _BATCH = 1 << 20  # characters
+_ROWS_AT_ONCE = 256
 _MEASURED = 32  # batches, from which a larger file's size is estimated
 _SPLITS = {"train": 0, "training": 0, "valid": 1, "validation": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
 
@@ -103,21 +103,8 @@ class CorpusFile:
         if self.table is not None:
             yield self.table
         elif self.format == "jsonl":
-            with open_text(self.path) as stream:
-                before = 0
-                while lines := _next_lines(stream):
-                    if any(map(str.strip, lines)):
-                        yield self._parsed("".join(lines), before)
-                    before += len(lines)
-
-    def _parsed(self, text: str, lines_before: int) -> Table:
-        try:
-            table = jsonl.read(io.StringIO(text, newline=""), self.path, self.hints)
-        except UserError:  # read it again in its place, so that the error names the file's own line
-            jsonl.read(io.StringIO("\n" * lines_before + text, newline=""), self.path, self.hints)
-            raise
-        table.lines = [lines_before + line for line in table.lines]
-        return table
+            with open_source(self.path) as source:
+                yield from jsonl.read_lines(source, self.hints, _ROWS_AT_ONCE)
 
 
 def _only_plain_names(path: str, columns: Sequence[str]) -> bool:
@@ -128,14 +115,6 @@ def _only_plain_names(path: str, columns: Sequence[str]) -> bool:
         return not matching_names(
             columns[0], [cell.strip(' "\r\n') for cell in re.split("[\t;,]", stream.readline(PIECE))]
         )
-
-
-def _next_lines(stream: TextIO) -> list[str]:
-    lines, size = [], 0
-    while size < _BATCH and (line := stream.readline()):
-        lines.append(line)
-        size += len(line)
-    return lines
 
 
 def _cells(table: Table, name: str) -> list[str]:

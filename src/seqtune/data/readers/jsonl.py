@@ -30,11 +30,6 @@ def read_array(source: Source, hints: Hints, size: int | None) -> Iterator[Table
     return _tables(_Array(source).items(), source.path, size, "item")
 
 
-def read(stream: TextIO, path: str, hints: Hints) -> Table:
-    """A stretch of JSON Lines that is not blank, as one table."""
-    return next(_tables(_lines(stream, path), path, None, "line"))
-
-
 def _tables(records: Iterator[Record], path: str, size: int | None, unit: str) -> Iterator[Table]:
     columns: dict[str, list[Any]] = {}
     while True:
