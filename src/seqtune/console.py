@@ -112,7 +112,9 @@ class Console:
 
 def score_table(scores: Mapping[str, Scores]) -> str:
     """A line for each metric, and a column for each split."""
-    names = list(dict.fromkeys(name for each in scores.values() for name in each if name != "loss"))
+    names = list(dict.fromkeys(name for each in scores.values() for name in each))
+    # A language model is judged by its loss. Any other's is in units that mean little.
+    names = [name for name in names if name != "loss" or "perplexity" in names]
     # With many targets, the means are enough for a glance.
     names = [name for name in names if "/" not in name] if len(names) > 30 else names
     width = max(map(len, names), default=0)

@@ -90,9 +90,7 @@ def flatten(content: Mapping[Any, Any]) -> dict[str, Any]:
     for name, value in content.items():
         if isinstance(value, dict):
             flat.update({f"{name}.{inner}": item for inner, item in value.items()})
-        elif (
-            value is not None or name not in Recipe.model_fields or name == "task"
-        ):  # a heading with nothing under it is no setting
+        elif value is not None or name not in Recipe.model_fields:  # an empty heading is no setting
             flat[str(name)] = value
     return flat
 
