@@ -34,6 +34,11 @@ def test_it_needs_no_target_and_prints_to_standard_output(cli):
     assert "not stratified" in outcome.err
 
 
+def test_a_validation_flag_is_followed_without_a_target():
+    marks = {"set": ["train"] * 16 + ["test"] * 4, "validation": ["True"] * 5 + [""] * 15}
+    assert split(gc_table(20) | marks, split="column:set", quiet=True)["rows"] == {"train": 11, "valid": 5, "test": 4}
+
+
 def test_folds_add_a_column():
     result = split(gc_table(60), target="y", folds=3, quiet=True)
     assert Counter(row["fold"] for row in result["splits"]) == {1: 20, 2: 20, 3: 20}

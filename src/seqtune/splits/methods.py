@@ -47,7 +47,7 @@ class Divider:
         if how == "group":
             return self._by(group_column(request, column)[self._free], f"groups of {quote(column)} kept together")
         notices = []
-        if how == "auto" and all(getattr(table, "is_bed", False) for table in request.parts["train"]):
+        if how == "auto" and all(table.is_bed for table in request.parts["train"]):
             chromosomes = group_column(request, "chrom")[self._free]
             if self._can_divide(chromosomes) and self._is_even(division := self._by(chromosomes, "by chromosome")):
                 return replace(division, groups_are_related=False)
