@@ -31,7 +31,8 @@ def assert_close_runs(run, other):
     losses = [[event["loss"] for event in events(each, "train")] for each in (run, other)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     for part, scores in other.metrics.items():
-        assert run.metrics[part] == pytest.approx(scores, rel=2e-3, abs=1e-4)
+        for name, value in scores.items():
+            assert run.metrics[part][name] == (value and pytest.approx(value, rel=2e-3, abs=1e-4)), name
 
 
 def test_work_is_shared_by_tokens_not_rows():

@@ -33,7 +33,7 @@ class ElectraPair(Network):
             samples = torch.searchsorted(cumulative, draws[:, None])[:, 0].clamp(max=logits.shape[1] - 1)
         replaced = torch.zeros_like(masked.special).index_put((chosen,), samples != originals)
         states = self.backbone(replace(masked, tokens=masked.tokens.index_put((chosen,), samples)))
-        return logits, self.head(states)[:, 0].float(), replaced
+        return logits, self.head(states)[:, 0].to(torch.float32, copy=True), replaced  # FSDP takes no view
 
 
 class Electra(MaskedLanguageModel):
