@@ -1,4 +1,4 @@
-"""Time `seqtune check`, less its split, as the rows grow tenfold: python benchmarks/reading.py [FORMAT...]"""
+"""Time `seqtune check` as the rows grow tenfold: python benchmarks/reading.py [FORMAT...]"""
 
 import os
 import random
@@ -22,9 +22,9 @@ def write(path: Path, rows: int) -> None:
             writer.write({"sequence": dna, "y": [round(rng.random(), 6) for _ in dna]})
 
 
-def measure(path: Path) -> tuple[float, float]:
+def measure(path: Path, split: str) -> tuple[float, float]:
     """CPU seconds, and peak memory in MB."""
-    flags = ["--target", "y", "--split", "none", "--model", "scratch:tiny", "--json"]
+    flags = ["--target", "y", "--split", split, "--model", "scratch:tiny", "--json"]
     command = [sys.executable, "-m", "seqtune", "check", str(path), *flags]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
