@@ -38,8 +38,9 @@ def main() -> None:
         for suffix in sys.argv[1:] or ["csv", "jsonl", "parquet"]:
             for rows in SIZES:
                 write(path := Path(folder, f"data.{suffix}"), rows)
-                seconds, memory = measure(path)
-                print(f"{suffix:8} {rows:>9,} rows {seconds:6.1f} s of CPU {memory:6,.0f} MB", flush=True)
+                for split in ("none", "auto"):
+                    seconds, memory = measure(path, split)
+                    print(f"{suffix:8} {split} {rows:>9,} rows {seconds:6.1f} s of CPU {memory:6,.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ def test_another_model_displaces_the_config_and_tokenizer_unless_it_is_bare_weig
     assert (settings.config, settings.tokenizer) == (("gone.json", "gone") if kept else (None, None))
 
 
+def test_an_empty_heading_is_no_setting():
+    Path("r.yaml").write_text("task:\nmodel:\nseed: 3")
+    assert read_recipe("r.yaml") == Recipe(seed=3)
+
+
 def test_data_beside_a_recipe_is_found_from_elsewhere(tmp_path):
     (tmp_path / "sub").mkdir()
     Path("sub/a.csv").touch()

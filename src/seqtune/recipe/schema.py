@@ -80,6 +80,9 @@ class Recipe(Section):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
+_SECTIONS = {name for name, field in Recipe.model_fields.items() if isinstance(field.default, Section)}
+
+
 @cache
 def default_values() -> Mapping[str, Any]:
     return Recipe().flat()
@@ -90,7 +93,7 @@ def flatten(content: Mapping[Any, Any]) -> dict[str, Any]:
     for name, value in content.items():
         if isinstance(value, dict):
             flat.update({f"{name}.{inner}": item for inner, item in value.items()})
-        elif value is not None or name not in Recipe.model_fields:  # an empty heading is no setting
+        elif value is not None or name not in _SECTIONS:  # an empty heading is no setting
             flat[str(name)] = value
     return flat
 
