@@ -41,6 +41,17 @@ def choose_pooling(recipe: Recipe, inputs: Sequence[Sequence[str]], training_row
     return recipe.replace({"model.pooling": pooling, "model.dropout": recipe.model.dropout or 0.0})
 
 
+def choose_head(recipe: Recipe) -> Recipe:
+    """A head that learns alone gets a hidden layer. A head on few changes, or on fixed vectors, gets them to scale."""
+    model = recipe.model
+    alone = model.method == "frozen" and not model.frozen_dropout
+    standardise = (alone and model.head != "pooler") or model.pooling in ("variable", "mutated")
+    chosen = {"model.head": model.head or ("mlp" if alone else "linear")}
+    return recipe.replace(
+        chosen | {"model.standardise": standardise if model.standardise is None else model.standardise}
+    )
+
+
 def _are_variants(first: str, second: str) -> bool:
     """Whether nine letters in ten agree, counting from the start or, past an insertion or deletion, from the end."""
     if len(first) == len(second):
@@ -58,9 +69,10 @@ def choose_training(recipe: Recipe, rows: int, median_length: float, width: int)
     # With very short rows, a step's fixed costs outweigh its work unless it has more of them.
     most = 32 if not scratch or recipe.task in _PRETRAINING else 128 if median_length < 24 else 64
     batch_size = given.batch_size or _batch_size(rows, most, given.epochs)
+    alone = recipe.model.method == "frozen"
     epochs = given.epochs or (1 if given.rounds > 1 else _epochs(math.ceil(rows / batch_size), scratch, recipe))
     rate = _rate(width, scratch, recipe) if given.lr is None else given.lr
-    head_rate = rate * (1 if scratch or names_tokens or not rate else _head_factor(rate))
+    head_rate = rate * (1 if alone or scratch or names_tokens or not rate else _head_factor(rate))
     decay = 0.3 if scratch and not names_tokens else 0.01
     chosen = {
         "training.batch_size": batch_size,
@@ -124,6 +136,8 @@ def _batch_size(rows: int, most: int, epochs: float | None) -> int:
 def _epochs(epoch_steps: int, scratch: bool, recipe: Recipe) -> int:
     """Small data sets get more passes, and large ones fewer."""
     fewest_steps, usual, most = (1500, 10, 40) if scratch else (500, 4, 10)
+    if recipe.model.method == "frozen" and not recipe.model.frozen_dropout:
+        fewest_steps, usual, most = 1000, 10, 100  # from the cache, an epoch costs almost nothing
     if usual * epoch_steps > _MOST_USUAL_STEPS:
         return max(1 if recipe.task in _PRETRAINING else 2, round(_MOST_USUAL_STEPS / epoch_steps))
     return int(np.clip(round(fewest_steps / epoch_steps), usual, most))
@@ -131,7 +145,11 @@ def _epochs(epoch_steps: int, scratch: bool, recipe: Recipe) -> int:
 
 def _rate(width: int, scratch: bool, recipe: Recipe) -> float:
     """Wider models want lower rates. T5's weights are far larger than BERT's, and want higher ones."""
+    if recipe.model.method == "frozen":
+        return 1e-3
     pretrained = (2e-4 if recipe.task == "seq2seq" else 3e-5) * (768 / width) ** 1.3
+    if recipe.model.method == "lora":  # adapters start from zero, and have few ways to move
+        pretrained = min(10 * pretrained, 2e-3)
     return float(f"{(0.128 / width if scratch else pretrained):.1g}")
 
 

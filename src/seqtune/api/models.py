@@ -132,6 +132,9 @@ def evaluate(
     *,
     target: ColumnNames = None,
     input: ColumnNames = None,
+    labels: Location | None = None,
+    mask: Location | None = None,
+    id: str | None = None,
     header: bool | None = None,
     beams: int | None = None,
     device: str = "auto",
@@ -140,17 +143,23 @@ def evaluate(
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
+    from seqtune.data import parallel
     from seqtune.data.sources import is_path
 
     predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
     notices: list[Notice] = []
+    if (labels or mask) and predictor.trained.task != "tokens":
+        raise UserError(f"--labels and --mask are for the task tokens, not {predictor.trained.task}.", "Use --target.")
     if predictor.trained.labels is None:
         in_memory = None if is_path(data) else table_of(predictor, data, header, input)
         path = os.fspath(data) if in_memory is None else in_memory.source
         scores, rows = predictor.evaluate_corpus(path, in_memory, names_of(input), notices)
     else:
         table = table_of(predictor, data, header, [*names_of(input), *names_of(target)], every_row=False)
-        scores, rows = predictor.evaluate(table, names_of(input), names_of(target), notices)
+        for file, column in ((labels, parallel.LABELS), (mask, parallel.MASK)):
+            notices += parallel.attach([table], os.fspath(file), column, id) if file else []
+        targets = [parallel.LABELS] if labels else names_of(target)
+        scores, rows = predictor.evaluate(table, names_of(input), targets, notices, parallel.MASK if mask else None)
     predictor.console.notices(notices)
     return {
         "run": os.fspath(run),

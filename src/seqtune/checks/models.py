@@ -56,6 +56,9 @@ def choose(recipe: Recipe, sample: Sample, other: OtherTokenizer, trusted: bool,
         raise UserError(problem, f"Choose {_EXAMPLES[needed]} or scratch:tiny with --model, or change --task.")
     notices = [] if is_new and not settings.tokenizer else check_alphabet(alphabet, tokenizer, name)
     notices += tokenizer.notices
+    if is_new and settings.method != "full":
+        message = f"{name} has random weights, which --method {settings.method} keeps. Name a pretrained --model."
+        notices.append(Notice("random-backbone", 1, message))
     if settings.stride not in (None, files.config.get("stem_stride")):
         message = "model.stride shapes only a new scratch model for labelled DNA, RNA or protein."
         notices.append(Notice("no-effect", 1, message))

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from seqtune import defaults, registry, splits
-from seqtune.checks import models, settings, tokens
+from seqtune.checks import models, mutants, settings, tokens
 from seqtune.data import corpus
 from seqtune.data.corpus import Corpus, Source
-from seqtune.data.examples import Examples, Translations
+from seqtune.data.examples import Examples, PositionRows, Translations
 from seqtune.data.labels import Labels
 from seqtune.data.plan import Rows
 from seqtune.data.readers import Hints
@@ -172,6 +172,7 @@ def _sample(read: Dataset | Source) -> tuple[Recipe, models.Sample]:
         else:
             sample = models.Sample(lambda: texts, None, None if recipe.task == "tokens" else float(np.median(lengths)))
             recipe = defaults.choose_pooling(recipe, read.inputs, read.rows(splits.TRAIN))
+            recipe = defaults.choose_head(mutants.with_parent(recipe, read))
     return recipe.replace({"model.name": recipe.model.name or defaults.choose_model(recipe, letters)}), sample
 
 
@@ -181,11 +182,17 @@ def _encode(
     if recipe.task == "seq2seq":
         limit = recipe.data.max_target_length or files.length_limit
         recipe = recipe.replace({"data.long": "truncate", "data.max_target_length": limit})
+    if dataset.positions and recipe.data.long == "truncate":
+        raise UserError("The tokens task labels every position, so it cuts no row.", "Leave out --long truncate.")
     data, used = recipe.data, np.flatnonzero(dataset.split != splits.UNLABELLED)
     assert data.max_length
     alphabet = dataset.cleaner.alphabet
     encoded = encode_rows(tokenizer, dataset.inputs, alphabet, data.max_length, data.long, str(recipe.model.pooling))
     notices = dataset.notices + encoded.notices(used)
+    if labels := dataset.positions:
+        settings.refuse_all_masked(dataset)
+        rows = PositionRows(encoded, dataset.inputs[0], tokenizer, alphabet)
+        return recipe, encoded, Examples(rows, dataset.labels, labels), notices + rows.notices(labels, used)
     if recipe.task != "seq2seq":
         return recipe, encoded, Examples(encoded, dataset.labels), notices
     pairs = Translations(encoded, dataset.targets[0].cells, tokenizer, limit)

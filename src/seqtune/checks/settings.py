@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqtune import registry
+from seqtune import registry, splits
 from seqtune.dataset import Dataset
 from seqtune.errors import UserError, plural, quote
 from seqtune.notices import Notice
@@ -35,6 +35,14 @@ def refuse_unreachable_targets(dataset: Dataset) -> None:
     if len(outside := np.flatnonzero(((dataset.labels < 0) | (dataset.labels > 1)).any(axis=1))):
         problem = f"a sigmoid head gives 0 to 1, but the target lies outside that in {plural(len(outside), 'row')}."
         raise UserError(problem, "Add --set model.output=standardised.", dataset.targets[0].where(int(outside[0])))
+
+
+def refuse_all_masked(dataset: Dataset) -> None:
+    assert dataset.positions
+    for part, name in enumerate(splits.NAMES):
+        if len(rows := dataset.rows(part)) and not len(dataset.positions.counted(rows)):
+            problem = f"the mask leaves no position in the {name} split."
+            raise UserError(problem, "Write 1 for each position that counts.", str(dataset.recipe.data.mask))
 
 
 def idle_settings(recipe: Recipe, validation_rows: int, rounds: list[int], files: int) -> list[Notice]:

@@ -10,7 +10,6 @@ import torch
 from seqtune import metrics
 from seqtune.data.examples import Encoded, Examples, Translations
 from seqtune.data.plan import micro_batches
-from seqtune.model.batch import PackedBatch
 from seqtune.model.linear import fixed_weights
 from seqtune.model.network import Network
 from seqtune.runtime.device import Runtime, is_out_of_memory
@@ -80,7 +79,7 @@ class Scorer:
 
     def predict(self, encoded: Encoded, rows: np.ndarray) -> np.ndarray:
         def predicted(part: np.ndarray) -> np.ndarray:
-            return self.task.predict(self.network, PackedBatch.from_pack(encoded.pack(part), self.runtime.device))
+            return self.task.predict_rows(self.network, encoded, part, self.runtime.device)
 
         self.network.eval()
         in_step = self.runtime.sharded and self.task.generates

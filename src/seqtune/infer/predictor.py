@@ -14,8 +14,9 @@ from seqtune.console import Console
 from seqtune.data import alphabets, corpus
 from seqtune.data.alphabets import Cleaner
 from seqtune.data.columns import input_names
-from seqtune.data.examples import Examples, Translations
+from seqtune.data.examples import Encoded, Examples, PositionRows, Translations
 from seqtune.data.labels import Target
+from seqtune.data.labels.positions import Positions
 from seqtune.data.table import Rows, Table
 from seqtune.data.vocabularies import open_tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
@@ -118,8 +119,8 @@ class Predictor:
             return Answers(card, nothing), filled
         encoded = self.encode(cleaned, rows, str(card.recipe.model.pooling), notices, whole=not writes)
         with self.console.counting("Predicting", len(rows)) as advance:
-            outputs = self._scorer(advance).predict(encoded, rows)
-        if not writes and not np.isfinite(outputs).all():
+            outputs = self._scorer(advance).predict(self._for_task(encoded, cleaned), rows)
+        if not writes and not np.isfinite(np.concatenate(list(outputs)) if outputs.ndim == 1 else outputs).all():
             raise self._not_finite()
         return Answers(card, outputs), filled
 
@@ -143,9 +144,9 @@ class Predictor:
         return kept | added
 
     def evaluate(
-        self, table: Table, inputs: list[str], targets: list[str], notices: list[Notice]
+        self, table: Table, inputs: list[str], targets: list[str], notices: list[Notice], mask: str | None = None
     ) -> tuple[Scores, int]:
-        """Scores, and the number of labelled rows behind them."""
+        """Scores, and the number of labelled rows behind them. `mask` names the column of positions that count."""
         card = self.trained
         assert card.labels
         names = targets or card.labels.targets
@@ -167,7 +168,13 @@ class Predictor:
         refuse_empty(cleaned, columns, Rows([table]))
         recipe, writes = card.recipe, self.task.generates
         encoded = self.encode(cleaned, rows, str(recipe.model.pooling), notices, whole=not writes)
-        examples = Examples(encoded, labels)
+        examples = Examples(self._for_task(encoded, cleaned), labels)
+        if isinstance(card.labels, Positions) and isinstance(examples.encoded, PositionRows):
+            counts = Target(mask, table.text(mask), table.where) if mask else None
+            positions = card.labels.align(truth[0], examples.encoded.positions.tolist(), counts, notices)
+            if not positions.mask.any():
+                raise UserError("the mask leaves no position.", "Write 1 for each one that counts.", table.source)
+            examples = replace(examples, positions=positions)
         if writes:
             pairs = Translations(encoded, truth[0].cells, self.tokenizer, recipe.data.max_target_length or 0)
             examples = Examples(pairs)
@@ -195,6 +202,11 @@ class Predictor:
         if evaluation.scores is None:
             raise self._not_finite()
         return evaluation
+
+    def _for_task(self, encoded: EncodedRows, cleaned: list[list[str]]) -> Encoded:
+        if self.trained.task != "tokens":
+            return encoded
+        return PositionRows(encoded, cleaned[0], self.tokenizer, self._cleaner.alphabet)
 
     def _scorer(self, advance: Advance) -> Scorer:
         return Scorer(self.network, self.task, self.runtime, advance, self.abandon)

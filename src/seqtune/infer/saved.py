@@ -35,7 +35,8 @@ _KEPT = (
     *(f"data.{key}" for key in ("inputs", "alphabet", "max_length", "max_target_length", "long", "blocks")),
     "data.window_stride",
     "data.positive_class",
-    *(f"model.{key}" for key in ("pooling", "head", "head_width", "head_dropout", "output")),
+    *(f"model.{key}" for key in ("pooling", "parent", "positions", "standardise")),
+    *(f"model.{key}" for key in ("head", "head_width", "head_dropout", "output")),
     "objective.",
     "generation.",
 )
@@ -79,6 +80,8 @@ def _kept_settings(recipe: Recipe) -> dict[str, Any]:
 
 def save_model(folder: Path, network: Network, weights: Mapping[str, Tensor], card: Card) -> None:
     """`weights` is the network's state, whole. The tokenizer is the caller's to save."""
+    if network.adapters is not None:
+        weights = network.adapters.merged(weights)
 
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}

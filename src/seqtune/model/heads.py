@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,6 +12,29 @@ from seqtune.model.dropout import dropout
 from seqtune.recipe.model import ModelSettings
 
 _WEIGHT_SCALE = 0.02
+# Of the mean variance. It keeps a feature that hardly varies from being blown up.
+_VARIANCE_FLOOR = 0.01
+
+
+class Standardiser(nn.Module):
+    """Its statistics are set once. Those of each batch would tie a row's loss to its neighbours."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, vectors: np.ndarray) -> None:
+        variance = vectors.var(axis=0, dtype=np.float64)
+        self.centre.copy_(torch.from_numpy(vectors.mean(axis=0, dtype=np.float64)))
+        if variance.mean() > 1e-12:
+            self.spread.copy_(torch.from_numpy(np.sqrt(variance + _VARIANCE_FLOOR * variance.mean())))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.centre) / self.spread
 
 
 class Head(nn.Module):
@@ -30,10 +54,12 @@ class Head(nn.Module):
         super().__init__()
         self.rate, self.published = rate, published or {}
         inner, self.activation = dense or (width, torch.clone)
+        self.standardiser: Standardiser | None = None
         self.dense = _linear(width, inner) if dense else None
         self.out = _linear(inner, outputs)
 
     def forward(self, vectors: Tensor) -> Tensor:
+        vectors = vectors if self.standardiser is None else self.standardiser(vectors)
         inner = vectors if self.dense is None else self.activation(self.dense(vectors))
         outputs: Tensor = self.out(dropout(inner, self.rate if self.training else 0.0))
         return outputs
@@ -53,8 +79,11 @@ def make_head(backbone: Backbone, outputs: int, settings: ModelSettings) -> Head
     width, rate = backbone.width, backbone.dropout if settings.head_dropout is None else settings.head_dropout
     if settings.head == "pooler":
         head = Head(width, outputs, rate, (width, torch.tanh), {"dense": "pooler.dense", "out": "classifier"})
-        return _started_from(backbone, head)
-    return Head(width, outputs, rate, (settings.head_width, functional.gelu) if settings.head == "mlp" else None)
+        head = _started_from(backbone, head)
+    else:
+        head = Head(width, outputs, rate, (settings.head_width, functional.gelu) if settings.head == "mlp" else None)
+    head.standardiser = Standardiser(width) if settings.standardise else None
+    return head
 
 
 def discriminator_head(backbone: Backbone) -> Head:

@@ -1,5 +1,7 @@
 """What a task trains: a backbone, and what it puts on top."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch, owners
+from seqtune.model.heads import Head
+from seqtune.model.lora import Adapters
+from seqtune.model.parent import Parent
 
 # A row's windows must meet before the head. Past this many tokens they pass the backbone a few at a time.
 _MOST_WINDOW_TOKENS = 16_384
@@ -22,6 +27,7 @@ class Network(nn.Module):
     def __init__(self, backbone: Backbone, head: nn.Module | None = None, generator: Backbone | None = None) -> None:
         super().__init__()
         self.backbone, self.head, self.generator = backbone, head, generator
+        self.adapters: Adapters | None = None
         self.steady_backbone = False  # no dropout in it, even in training
 
     @property
@@ -36,6 +42,9 @@ class Network(nn.Module):
         owner, _, rest = name.partition(".")
         if owner == "head":
             return name
+        if owner == "adapters":
+            layer, _, part = rest.partition(".")
+            return self.backbone.published_name(f"{layer.replace('/', '.')}.weight").replace(".weight", f".lora_{part}")
         backbone: Backbone = getattr(self, owner)
         return ("" if owner == "backbone" else f"{owner}.") + backbone.published_name(rest)
 
@@ -46,37 +55,68 @@ class Network(nn.Module):
         return self
 
 
-class Pooled(Network):
-    """One vector for each row, under a head."""
+class Headed(Network):
+    """Vectors from the backbone, under a head."""
 
-    head: nn.Module
+    head: Head
 
-    def __init__(self, backbone: Backbone, head: nn.Module, pooling: str) -> None:
-        super().__init__(backbone, head)
-        self.pooling = pooling
-
-    def forward(self, batch: PackedBatch) -> Tensor:
-        """(rows, outputs), in fp32 whatever the backbone's precision."""
-        pooled = pool_rows(self.backbone, batch, self.pooling)
-        with torch.autocast(pooled.device.type, enabled=False):
-            outputs: Tensor = self.head(pooled)
+    def forward(self, inputs: PackedBatch | Tensor, tokens: Tensor | None = None, *, headless: bool = False) -> Tensor:
+        """(vectors, outputs), in fp32 whatever the backbone's precision. `inputs` may be what `headless` gave."""
+        vectors = inputs if isinstance(inputs, Tensor) else self.vectors(inputs, tokens)
+        if headless:
+            return vectors
+        with torch.autocast(vectors.device.type, enabled=False):
+            outputs: Tensor = self.head(vectors)
         return outputs
+
+    def vectors(self, batch: PackedBatch, tokens: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+
+class Tagger(Headed):
+    """One vector for each of `tokens`, or for every token of the pack."""
+
+    def vectors(self, batch: PackedBatch, tokens: Tensor | None) -> Tensor:
+        states = _in_parts(lambda part: self.backbone(part).float(), self.backbone, batch)
+        return states if tokens is None else states.index_select(0, tokens)
+
+
+class Pooled(Headed):
+    """One vector for each row."""
+
+    def __init__(self, backbone: Backbone, head: Head, pooling: str, parent: Parent | None = None) -> None:
+        super().__init__(backbone, head)
+        self.pooling, self.parent = pooling, parent
+
+    def vectors(self, batch: PackedBatch, tokens: Tensor | None) -> Tensor:
+        if self.parent is None:
+            return pool_rows(self.backbone, batch, self.pooling)
+        wanted, counts = self.parent.pooled(batch, self.pooling)
+        if batch.windows.max() == 1 and len(wanted) and (np.diff(wanted) > 0).all():
+            states = self.backbone(batch, batch.index(wanted)).float()
+        else:
+            states = _in_parts(lambda part: self.backbone(part).float(), self.backbone, batch)
+            states = states.index_select(0, batch.index(wanted))
+        return (_means if self.pooling == "variable" else _sums)(states, counts, batch)
 
 
 def pool_rows(backbone: Backbone, batch: PackedBatch, pooling: str, *, with_specials: bool = True) -> Tensor:
     """(rows, width): each sequence's `first` token or the `mean` of its tokens, averaged over a row's windows."""
     if pooling == "difference":
         return _differences(backbone, batch)
-    if batch.windows.max() == 1:
-        return _pool_sequences(backbone, batch, pooling, with_specials)
-    if len(batch.tokens) <= _MOST_WINDOW_TOKENS or backbone.recompute:
-        pooled = _pool_sequences(backbone, batch, pooling, with_specials)
-    else:
-        # Each part is run again for the backward pass, so memory does not grow with the length of the row.
-        count, step = len(batch.lengths), max(1, _MOST_WINDOW_TOKENS // 4 // int(batch.lengths.max()))
-        parts = (batch.sequences(start, min(start + step, count)) for start in range(0, count, step))
-        pooled = torch.cat([_pool_and_forget(backbone, part, pooling, with_specials) for part in parts])
-    return _means(pooled, batch.windows, batch)
+    pooled = _in_parts(
+        partial(_pool_sequences, backbone, pooling=pooling, with_specials=with_specials), backbone, batch
+    )
+    return pooled if batch.windows.max() == 1 else _means(pooled, batch.windows, batch)
+
+
+def _in_parts(function: Callable[[PackedBatch], Tensor], backbone: Backbone, batch: PackedBatch) -> Tensor:
+    """Each part of a very long row is run again for the backward pass, so memory does not grow with its length."""
+    if batch.windows.max() == 1 or len(batch.tokens) <= _MOST_WINDOW_TOKENS or backbone.recompute:
+        return function(batch)
+    count, step = len(batch.lengths), max(1, _MOST_WINDOW_TOKENS // 4 // int(batch.lengths.max()))
+    parts = (batch.sequences(start, min(start + step, count)) for start in range(0, count, step))
+    return torch.cat([_run_and_forget(function, part) for part in parts])
 
 
 def _differences(backbone: Backbone, batch: PackedBatch) -> Tensor:
@@ -86,11 +126,9 @@ def _differences(backbone: Backbone, batch: PackedBatch) -> Tensor:
     return (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / _REACH_OF_A_CHANGE
 
 
-def _pool_and_forget(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:
+def _run_and_forget(function: Callable[[PackedBatch], Tensor], batch: PackedBatch) -> Tensor:
     # torch replays dropout only on the devices of the tensors that it is handed, and it cannot see into a batch.
-    return checkpoint(
-        lambda _: _pool_sequences(backbone, batch, pooling, with_specials), batch.tokens, use_reentrant=False
-    )
+    return checkpoint(lambda _: function(batch), batch.tokens, use_reentrant=False)
 
 
 def _pool_sequences(backbone: Backbone, batch: PackedBatch, pooling: str, with_specials: bool) -> Tensor:
@@ -108,5 +146,8 @@ def _means(values: Tensor, counts: np.ndarray, batch: PackedBatch) -> Tensor:
     """The mean of each run of `counts` consecutive rows."""
     if counts.min() == counts.max():
         return values.view(len(counts), -1, values.shape[1]).mean(dim=1)
-    sums = values.new_zeros(len(counts), values.shape[1]).index_add(0, batch.index(owners(counts)), values)
-    return sums / batch.index(counts)[:, None]
+    return _sums(values, counts, batch) / batch.index(counts)[:, None]
+
+
+def _sums(values: Tensor, counts: np.ndarray, batch: PackedBatch) -> Tensor:
+    return values.new_zeros(len(counts), values.shape[1]).index_add(0, batch.index(owners(counts)), values)

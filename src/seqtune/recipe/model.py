@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from seqtune.recipe.section import Count, NotNegative, Positive, Rate, Section, Share, key
+from seqtune.recipe.section import Count, Names, NotNegative, Positive, Rate, Section, Share, key
 
 SCRATCH = "scratch:"
 WEIGHT_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")
@@ -25,12 +25,29 @@ class ModelSettings(Section):
     grow_positions: bool | None = key(
         None, "Lengthen the position table to `data.max_length`. Default: only for language models."
     )
-    method: Literal["full", "frozen"] = key("full", "Train every weight, or only the head.")
+    method: Literal["full", "lora", "frozen"] = key(
+        "full", "Train every weight; low-rank adapters and the head; or only the head."
+    )
+    lora_rank: Count = key(8, "The rank of each adapter.")
+    lora_alpha: Positive = key(16.0, "An adapter's output is multiplied by this over its rank.")
+    lora_dropout: Rate = key(0.0, "The dropout on an adapter's input.")
+    lora_targets: Names = key(
+        (), "Parts of the published names of the layers to adapt. Default: the linear layers of every block."
+    )
     frozen_dropout: bool = key(False, "Keep dropout on in a frozen backbone.")
     dropout: Rate | None = key(None, "Replaces every dropout rate. Default: the model's own.")
-    pooling: Literal["mean", "first", "difference"] | None = key(None, "How a row's tokens become one vector.")
-    head: Literal["linear", "mlp", "pooler"] = key(
-        "linear", "One linear layer; two, with GELU between; or BERT's pooler and classifier."
+    pooling: Literal["mean", "first", "difference", "variable", "mutated"] | None = key(
+        None, "How a row's tokens become one vector. Default: by the data."
+    )
+    parent: str | None = key(None, "The sequence that the rows are variants of. Default: the training rows' consensus.")
+    positions: tuple[Count, ...] = key(
+        (), "The parent's letters that `variable` pools, from 1. Default: those that vary among the training rows."
+    )
+    standardise: bool | None = key(
+        None, "Centre and scale the head's input, as measured on training rows. Default: for variants, or if frozen."
+    )
+    head: Literal["linear", "mlp", "pooler"] | None = key(
+        None, "One linear layer; two, with GELU between; or BERT's pooler and classifier. Default: by the method."
     )
     head_width: Count = key(256, "The inner width of an `mlp` head.")
     head_dropout: Rate | None = key(None, "The dropout before the head's last layer. Default: the backbone's.")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtune.data.examples import Examples
+from seqtune.data.examples import Encoded, Examples
 from seqtune.data.labels import Labels
 from seqtune.data.tokenize import Tokenizer
 from seqtune.errors import UserError
@@ -62,6 +62,9 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate(self, assessed: np.ndarray, examples: Examples, rows: np.ndarray) -> Evaluation: ...
+
+    def predict_rows(self, network: Call, encoded: Encoded, rows: np.ndarray, device: torch.device) -> np.ndarray:
+        return self.predict(network, PackedBatch.from_pack(encoded.pack(rows), device))
 
     def predict(self, network: Call, batch: PackedBatch) -> np.ndarray:
         """For each row: numbers in the user's units, probabilities, or text."""

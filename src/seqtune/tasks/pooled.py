@@ -1,23 +1,24 @@
 """Tasks with one answer for each row."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqtune.data.examples import Examples
+from seqtune.data.examples import Encoded, Examples
 from seqtune.data.labels import Labels
 from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch
 from seqtune.model.heads import make_head
 from seqtune.model.network import Network, Pooled
-from seqtune.tasks.base import Batch, Call, Evaluation, Task
+from seqtune.model.parent import Parent
+from seqtune.tasks.base import Batch, Call, Evaluation
+from seqtune.tasks.headed import LOSS, HeadedTask
 
-LOSS = "loss"
 
-
-class PooledTask(Task):
+class PooledTask(HeadedTask):
     labels: Labels
 
     @abstractmethod
@@ -32,14 +33,19 @@ class PooledTask(Task):
         """The network's outputs, in double precision on the CPU, in the user's units or as probabilities."""
 
     def build(self, backbone: Backbone, generator: Backbone | None) -> Network:
-        settings = self.recipe.model
-        return Pooled(backbone, make_head(backbone, self.labels.width, settings), str(settings.pooling))
+        settings, data, parent = self.recipe.model, self.recipe.data, None
+        if settings.pooling in ("variable", "mutated"):
+            assert settings.parent and data.alphabet and data.max_length
+            parent = Parent(settings.parent, settings.positions, self.tokenizer, data.alphabet, data.max_length)
+        return Pooled(backbone, make_head(backbone, self.labels.width, settings), str(settings.pooling), parent)
+
+    def read(self, encoded: Encoded, rows: np.ndarray, device: torch.device) -> tuple[Any, ...]:
+        return (PackedBatch.from_pack(encoded.pack(rows), device),)
 
     def batch(self, examples: Examples, rows: np.ndarray, step: int, device: torch.device) -> Batch:
         assert examples.labels is not None
         targets, count = self.targets(examples.labels[rows])
-        inputs = PackedBatch.from_pack(examples.encoded.pack(rows), device)
-        return Batch((inputs,), targets.to(device, non_blocking=True), {LOSS: count})
+        return Batch(self.inputs(examples.encoded, rows, device), targets.to(device, non_blocking=True), {LOSS: count})
 
     def loss_sums(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         return {LOSS: self.loss_sum(outputs, batch.targets)}

@@ -31,12 +31,13 @@ def freeze(network: Network, recipe: Recipe) -> None:
         if not any(_matches(group, name) for name in names.values()):
             fix = f"The names are like {listing(list(names.values())[:: max(1, len(names) // 6)])}."
             raise UserError(f"Entry {number} of optimizer.groups matches no parameter.", fix)
-    frozen_backbone = recipe.model.method == "frozen"
-    network.steady_backbone = frozen_backbone and not recipe.model.frozen_dropout
+    frozen_backbone = recipe.model.method != "full"
+    network.steady_backbone = recipe.model.method == "frozen" and not recipe.model.frozen_dropout
     for name, parameter in network.named_parameters():
         own = _group_of(names[name], recipe)
         outside = recipe.optimizer.only_groups or (frozen_backbone and name.startswith("backbone."))
-        if own.freeze if own else outside:
+        # Under LoRA a group names the adapters of the layers that it matches, and not those layers' own weights.
+        if (own.freeze if own else outside) or (network.adapters is not None and name.startswith("backbone.")):
             parameter.requires_grad_(False)
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise UserError("Every parameter is frozen, so there is nothing to train.", "Check --method and the groups.")

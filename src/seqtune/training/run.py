@@ -43,7 +43,9 @@ class Training:
         if checkpoint:
             state = checkpoint.state()
             rounds = defaults.extended_rounds(state["rounds"], rounds, checkpoint.step)
-        self.job = build_job(self.prepared, request.trust_remote_code, group, resuming=bool(checkpoint), rounds=rounds)
+        self.job = build_job(
+            self.prepared, request.trust_remote_code, group, resuming=bool(checkpoint), rounds=rounds, console=console
+        )
         if checkpoint:
             self.progress = load_checkpoint(self.job, checkpoint, state)
         else:

@@ -11,19 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from seqtune.checks import Prepared
-from seqtune.errors import TrainingError
+from seqtune.errors import TrainingError, UserError, listing
 from seqtune.infer import saved
 from seqtune.model.weights import read_weights, write_weights
 from seqtune.notices import Notice
 from seqtune.runs import Checkpoint, Checkpoints, RunFolder
 from seqtune.runs.mirror import Mirror, MirrorError
-from seqtune.runtime.parallel import gathered_weights
+from seqtune.runtime.parallel import gathered_weights, local, share_of
 from seqtune.training.job import Job
 from seqtune.training.progress import Progress, kept_steps
 from seqtune.training.schedule import Plateau
+
+# Beside a checkpoint's merged model: the adapters, and the weights that they were merged into.
+_UNMERGED = "unmerged.safetensors"
 
 
 class Saver:
@@ -65,6 +69,8 @@ class Saver:
         ) as new:
             self._write_model(new.model, job, weights)
             write_weights(moments, new.optimizer)
+            if (adapters := job.network.adapters) is not None:
+                write_weights({name: weights[name] for name in adapters.unmerged_names()}, new.path / _UNMERGED)
 
     def send(self, push: Callable[[Mirror], None]) -> None:
         """A mirror that fails does not stop training. What it missed goes with the next checkpoint."""
@@ -86,6 +92,8 @@ class Saver:
 
 def load_checkpoint(job: Job, checkpoint: Checkpoint, state: dict[str, Any]) -> Progress:
     """The job must have been built from the checkpoint's model."""
+    if job.network.adapters is not None:
+        _unmerge(job, job.network.adapters.unmerged_names(), checkpoint.path / _UNMERGED)
     job.optimizer.load_state(read_weights([checkpoint.optimizer]))
     job.plateau, job.schedule_shift = Plateau(**state["plateau"]), state["schedule_shift"]
     job.loss_scale.load(state["loss_scale"])
@@ -93,6 +101,18 @@ def load_checkpoint(job: Job, checkpoint: Checkpoint, state: dict[str, Any]) -> 
     if tried == job.token_budget:  # otherwise the hardware or the setting is another
         job.token_budget = allowed
     return Progress(**{each.name: state[each.name] for each in fields(Progress) if each.name in state})
+
+
+@torch.no_grad()
+def _unmerge(job: Job, names: list[str], path: Path) -> None:
+    """Subtracting the adapters again would not give back the same bits."""
+    found, own = read_weights([path]), job.network.state_dict()
+    shapes = {(name, tuple(tensor.shape)) for name, tensor in found.items()}
+    if misfits := shapes ^ {(name, tuple(own[name].shape)) for name in names}:
+        problem = f"it does not fit the model's adapters, as in {listing(sorted({name for name, _ in misfits}), 3)}."
+        raise UserError(problem, "Restore it from a copy of the run.", str(path))
+    for name in names:
+        local(own[name]).copy_(share_of(found[name], own[name]))
 
 
 @contextmanager

@@ -9,7 +9,13 @@ from seqtune.verdict import intervals
 from seqtune.verdict.intervals import Interval
 from seqtune.verdict.scoring import Predictions, direction
 
-TITLES = {"constant": "constant", "kmer": "k-mer", "onehot": "one-hot", "nearest": "nearest-neighbour"}
+TITLES = {
+    "constant": "constant",
+    "kmer": "k-mer",
+    "onehot": "one-hot",
+    "window": "window",
+    "nearest": "nearest-neighbour",
+}
 PARTS = {"valid": "validation", "test": "test"}
 
 

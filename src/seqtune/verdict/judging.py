@@ -11,6 +11,7 @@ from seqtune.dataset import Dataset
 from seqtune.errors import listing, plural, quote
 from seqtune.metrics import Scores
 from seqtune.notices import Notice
+from seqtune.verdict import positions
 from seqtune.verdict.calibration import Calibration
 from seqtune.verdict.comparison import PARTS, TITLES, Comparison, compare
 from seqtune.verdict.intervals import Intervals, cluster_notices, intervals_of
@@ -139,6 +140,8 @@ def _only_answer(model: Predictions) -> str | None:
         if len(flat) and model.width > 1:
             return f"one value of {listing(model.names[column] for column in flat)}"
         return f"{decisions.mean():.4g}" if len(flat) else None
+    if model.task == "tokens":
+        return None if (only := positions.only_answer(truth, decisions)) is None else quote(model.names[only])
     if model.task == "seq2seq":
         return quote(decisions[0]) if len(set(decisions)) == 1 < len(set(truth)) else None
     if (decisions != decisions[0]).any() or not any(map(_spread, truth.T)):

@@ -9,6 +9,7 @@ from seqtune import metrics
 from seqtune.data.labels import Labels
 from seqtune.dataset import Dataset
 from seqtune.metrics import Scorer, Scores, text, weighted
+from seqtune.verdict import positions
 from seqtune.verdict.calibration import Calibration
 
 
@@ -18,7 +19,7 @@ class Predictions:
 
     task: str
     names: list[str]
-    truth: np.ndarray  # encoded labels, or for seq2seq the reference texts
+    truth: np.ndarray  # encoded labels, the reference texts of seq2seq, or for tokens an array of ids
     values: np.ndarray  # numbers, calibrated probabilities or texts
     decisions: np.ndarray  # the same, with classes or flags in place of probabilities
 
@@ -45,12 +46,15 @@ class Predictions:
 
     @property
     def width(self) -> int:
-        return self.values.size // len(self)
+        cells = sum(row.size for row in self.values) if self.task == "tokens" else self.values.size
+        return cells // len(self)
 
     def labelled(self) -> np.ndarray:
         """The rows that have a label."""
         if self.task == "seq2seq":
             return np.flatnonzero([bool(cell.strip()) for cell in self.truth])
+        if self.task == "tokens":
+            return positions.labelled(self.truth)
         return np.flatnonzero(~np.isnan(self.truth).all(axis=1))
 
     def take(self, rows: np.ndarray) -> Self:
@@ -65,6 +69,8 @@ class Predictions:
                 return weighted.classification(self.truth[:, 0], self.values, self.decisions)
             case "multilabel":
                 return weighted.by_column(weighted.binary, None, self.truth, self.values, self.decisions)
+            case "tokens":
+                return positions.scorer(self.truth, self.values)
             case "seq2seq":
                 return text.texts(self.truth.tolist(), self.values.tolist())
         raise ValueError(f"The task {self.task} is not scored against labels.")
@@ -92,6 +98,8 @@ def score(
 
 def truth_of(dataset: Dataset) -> np.ndarray:
     """What each row is scored against."""
+    if dataset.positions:
+        return dataset.positions.truth(np.arange(len(dataset.ids)))
     return np.array(dataset.targets[0].cells, dtype=object) if dataset.recipe.task == "seq2seq" else dataset.labels
 
 
@@ -106,6 +114,8 @@ def merit(scores: Scores, metric: str) -> float:
 
 
 def _plain_decisions(task: str, outputs: np.ndarray) -> np.ndarray:
+    if task == "tokens":
+        return positions.decisions(outputs)
     if task == "classification":
         return outputs.argmax(axis=1)
     return (outputs >= metrics.THRESHOLD).astype(np.int64) if task == "multilabel" else outputs

@@ -15,6 +15,8 @@ from seqtune.data.labels.texts import hashes
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
 
+UNCOUNTED = -1
+
 
 @dataclass(frozen=True)
 class PositionLabels:
@@ -28,6 +30,10 @@ class PositionLabels:
         """One row's ids and mask."""
         span = slice(self.offsets[row], self.offsets[row + 1])
         return self.ids[span], self.mask[span]
+
+    def truth(self, rows: np.ndarray) -> np.ndarray:
+        """An object for each row: its ids, with UNCOUNTED at the positions that are masked."""
+        return as_objects([np.where(mask, ids, UNCOUNTED) for ids, mask in map(self.row, rows.tolist())])
 
     def counted(self, rows: np.ndarray) -> np.ndarray:
         """The ids that count, of some rows in file order."""
@@ -95,6 +101,11 @@ class Positions(Labels):
 
     def describe(self, labels: np.ndarray) -> str:
         return f"{self.width} labels: {', '.join(self.names[:8])}{', ...' if self.width > 8 else ''}"
+
+
+def as_objects(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """One object for each row, even where all have the same shape."""
+    return np.fromiter(rows, dtype=object, count=len(rows))
 
 
 def count_positions(inputs: Sequence[str], alphabet: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from seqtune.verdict.baselines import texts, whole
+from seqtune.verdict.baselines import texts, whole, window
 from seqtune.verdict.baselines.problem import Baseline, Problem
 
 __all__ = ["Baseline", "Problem", "fit"]
@@ -15,6 +15,7 @@ _BY_TASK: dict[str, _Makers] = {
     "regression": _WHOLE,
     "classification": _WHOLE,
     "multilabel": _WHOLE,
+    "tokens": {"constant": window.constant, "window": window.window},
     "seq2seq": {"constant": texts.constant, "nearest": texts.nearest},
 }
 
