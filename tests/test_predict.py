@@ -64,7 +64,7 @@ def test_any_format_can_be_predicted(gc_run, model):
 
 
 def test_no_input_column_or_file_is_overwritten(gc_run):
-    data = write_csv("new.csv", {"sequence": ["ACGT"], "prediction": ["mine"]})
+    data = write_csv("new.csv", {"sequence": ["ACGT" * 6], "prediction": ["mine"]})
     result = seqtune.predict(gc_run, data, quiet=True)
     assert result["predictions"][0]["input_prediction"] == "mine"
     assert codes(result["warnings"]) == {"column-renamed": 1}

@@ -1,7 +1,8 @@
 """A function for each command. Heavy modules are imported inside them, so that `import seqtune` is instant."""
 
 from seqtune.api.embedding import embed
-from seqtune.api.models import Model, evaluate, load, predict
+from seqtune.api.models import Model, load
+from seqtune.api.predicting import evaluate, predict
 from seqtune.api.records import import_record, inspect
 from seqtune.api.runs import Run, check, demo, train
 from seqtune.api.splitting import split

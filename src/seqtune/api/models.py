@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtune.api.opening import ColumnNames as ColumnNames
 from seqtune.api.opening import Location as Location
-from seqtune.api.opening import existing_run, names_of, open_predictor, table_of
-from seqtune.errors import UserError, plural
-from seqtune.notices import DataWarning, Notice, as_json
+from seqtune.api.opening import choose_strands, names_of, open_predictor, table_of
+from seqtune.errors import UserError
+from seqtune.notices import DataWarning, Notice
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +35,7 @@ class Model:
     @property
     def labels(self) -> list[str]:
         """The names behind the columns of `predict_proba`, or for regression of `predict`."""
-        labels = self._predictor.trained.labels
+        labels = self._predictor.shared.labels
         return list(labels.names) if labels else []
 
     def predict(self, data: Any, *, input: ColumnNames = None) -> np.ndarray:
@@ -55,10 +53,29 @@ class Model:
         answers, filled = self._outputs(data, input)
         return _with_gaps(answers.values, filled, numbers=True)
 
-    def embed(self, data: Any, *, pool: str = "mean", input: ColumnNames = None) -> np.ndarray:
-        """(rows, width): the last layer's `mean` without special tokens, or its `first` token."""
+    def predict_interval(self, data: Any, *, coverage: float = 0.9, input: ColumnNames = None) -> np.ndarray:
+        """For regression, what `predict` gives with one more axis: the lower and upper end of a conformal interval."""
+        import numpy as np
+
         notices: list[Notice] = []
-        vectors = self._predictor.embed(table_of(self._predictor, data, None, input), names_of(input), pool, notices)
+        if not len(margins := self._predictor.trust.margins(coverage, notices)):
+            fix = "Intervals come from the validation rows of a finished regression run."
+            raise UserError("This model gives no intervals.", fix)
+        _warn(notices, depth=1)
+        answers, filled = self._outputs(data, input)
+        ends = np.stack([answers.raw - margins, answers.raw + margins], axis=-1)
+        return _with_gaps(ends[:, 0] if len(margins) == 1 else ends, filled, numbers=True)
+
+    def embed(self, data: Any, *, pool: str = "mean", layer: int | None = None, input: ColumnNames = None) -> Any:
+        """(rows, width): the `mean` without special tokens, or the `first` token, of the last layer or of `layer`.
+
+        With the pool `none`, a list that has an array of (letters, width) for each row.
+        """
+        from seqtune.infer.embedding import embed
+
+        notices: list[Notice] = []
+        table = table_of(self._predictor, data, None, input)
+        vectors = embed(self._predictor, table, names_of(input), pool, layer, notices)
         _warn(notices, depth=1)
         return vectors
 
@@ -79,126 +96,14 @@ def load(
     precision: str = "auto",
     trust_remote_code: bool = False,
     beams: int | None = None,
+    strands: str | None = None,
     model_config: Location | None = None,
     tokenizer: Location | None = None,
 ) -> Model:
     """Load a run folder, a model folder, a hub name, a mirror's URL, or a weights file with its `model_config`."""
     predictor = open_predictor(model, device, precision, trust_remote_code, True, beams, model_config, tokenizer)
-    predictor.load_weights()
+    choose_strands(predictor, strands).load_weights()
     return Model(predictor)
-
-
-def predict(
-    run: Location,
-    data: Any,
-    *,
-    out: Location | None = None,
-    input: ColumnNames = None,
-    header: bool | None = None,
-    beams: int | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    trust_remote_code: bool = False,
-    quiet: bool = False,
-) -> dict[str, Any]:
-    """Predict each row, and return what `seqtune predict --json` prints.
-
-    The table, with the input's columns and then the predictions, is written to `out` or returned as "predictions".
-    """
-    from seqtune.data import writers
-    from seqtune.data.sources import is_path
-    from seqtune.runs import RunFolder
-
-    if out is not None:
-        writers.refuse_bad_output(Path(out), Path(data) if is_path(data) else None)
-        RunFolder.protect(Path(out))
-    predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
-    notices: list[Notice] = []
-    table = table_of(predictor, data, header, input)
-    columns = predictor.predict_columns(table, names_of(input), notices)
-    if out is not None:
-        notices += writers.write_table(columns, Path(out))
-    predictor.console.notices(notices)
-    result = {"run": os.fspath(run), "task": predictor.trained.task, "rows": len(table), "warnings": as_json(notices)}
-    if out is None:
-        return result | {"out": None, "predictions": writers.as_records(columns)}
-    predictor.console.say(f"Wrote {plural(len(table), 'row')} to {os.fspath(out)}")
-    return result | {"out": os.fspath(out)}
-
-
-def evaluate(
-    run: Location,
-    data: Any,
-    *,
-    target: ColumnNames = None,
-    input: ColumnNames = None,
-    labels: Location | None = None,
-    mask: Location | None = None,
-    id: str | None = None,
-    header: bool | None = None,
-    beams: int | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    trust_remote_code: bool = False,
-    quiet: bool = False,
-) -> dict[str, Any]:
-    """Score a run on labelled data, and return what `seqtune evaluate --json` prints."""
-    from seqtune.data import parallel
-    from seqtune.data.sources import is_path
-
-    predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
-    notices: list[Notice] = []
-    if (labels or mask) and predictor.trained.task != "tokens":
-        raise UserError(f"--labels and --mask are for the task tokens, not {predictor.trained.task}.", "Use --target.")
-    if predictor.trained.labels is None:
-        in_memory = None if is_path(data) else table_of(predictor, data, header, input)
-        path = os.fspath(data) if in_memory is None else in_memory.source
-        scores, rows = predictor.evaluate_corpus(path, in_memory, names_of(input), notices)
-    else:
-        table = table_of(predictor, data, header, [*names_of(input), *names_of(target)], every_row=False)
-        for file, column in ((labels, parallel.LABELS), (mask, parallel.MASK)):
-            notices += parallel.attach([table], os.fspath(file), column, id) if file else []
-        targets = [parallel.LABELS] if labels else names_of(target)
-        scores, rows = predictor.evaluate(table, names_of(input), targets, notices, parallel.MASK if mask else None)
-    predictor.console.notices(notices)
-    return {
-        "run": os.fspath(run),
-        "task": predictor.trained.task,
-        "rows": rows,
-        "metrics": scores,
-        "warnings": as_json(notices),
-    }
-
-
-def embed(
-    model: Location,
-    data: Any,
-    *,
-    out: Location = "embeddings.npz",
-    pool: str = "mean",
-    input: ColumnNames = None,
-    id: str | None = None,
-    header: bool | None = None,
-    model_config: Location | None = None,
-    tokenizer: Location | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    trust_remote_code: bool = False,
-    quiet: bool = False,
-) -> dict[str, Any]:
-    """Write `ids` and `embeddings` to an .npz file, and return what `seqtune embed --json` prints."""
-    import numpy as np
-
-    from seqtune.data.table import Rows
-    from seqtune.dataset import row_ids
-
-    predictor = open_predictor(model, device, precision, trust_remote_code, quiet, None, model_config, tokenizer)
-    notices: list[Notice] = []
-    table = table_of(predictor, data, header, input)
-    ids, vectors = row_ids(Rows([table]), id, notices), predictor.embed(table, names_of(input), pool, notices)
-    np.savez(out, ids=np.array(ids), embeddings=vectors)
-    predictor.console.notices(notices)
-    return {"out": os.fspath(out), "rows": len(ids), "width": vectors.shape[1], "warnings": as_json(notices)}
 
 
 def _with_gaps(values: np.ndarray, filled: np.ndarray, *, numbers: bool) -> np.ndarray:

@@ -59,5 +59,13 @@ def table_of(
     return new_data(data, Hints(header, columns, keep_empty_rows=every_row))
 
 
+def choose_strands(predictor: Predictor, strands: str | None) -> Predictor:
+    from seqtune.recipe import Recipe
+
+    if strands is not None:
+        predictor.read_strands(Recipe().replace({"data.strands": strands}).data.strands)
+    return predictor
+
+
 def names_of(names: ColumnNames) -> list[str]:
     return [] if names is None else [str(names)] if isinstance(names, str | int) else [str(name) for name in names]

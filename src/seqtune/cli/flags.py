@@ -42,6 +42,7 @@ _FLAGS: dict[str, Any] = {
     "save_every": o.SaveEvery,
     "mirror": o.Mirror,
     "baselines": o.Baselines,
+    "similarity": o.KeepRows,
     "recipe": o.Recipe,
     "set": o.Set,
     "device": o.Device,

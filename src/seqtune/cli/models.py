@@ -1,9 +1,7 @@
 """Commands that use a model."""
 
 import sys
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from seqtune import api
 from seqtune.cli import options as o
@@ -16,7 +14,12 @@ def predict(
     file: o.File,
     out: o.OutFile = None,
     input: o.Input = None,
+    id: o.Id = None,
     header: o.Header = None,
+    reference: o.Reference = None,
+    strands: o.Strands = None,
+    coverage: o.Coverage = 0.9,
+    similarity: o.Similarity = True,
     beams: o.Beams = None,
     trust_remote_code: o.Trust = False,
     device: o.Device = None,
@@ -26,16 +29,9 @@ def predict(
 ) -> None:
     """Write the input's columns and a prediction for each row, in input order."""
     options: dict[str, Any] = {"device": device or "auto", "precision": precision or "auto", "beams": beams}
-    result = api.predict(
-        run, file, out=out, input=input, header=header, trust_remote_code=trust_remote_code, quiet=quiet, **options
-    )
-    if out is None and not as_json:
-        from seqtune.console import Console
-        from seqtune.data.writers import write_stream
-
-        records = result["predictions"]
-        Console(quiet).notices(write_stream({name: [row[name] for row in records] for name in records[0]}, sys.stdout))
-    emit(result, as_json)
+    options |= {"input": input, "id": id, "header": header, "reference": reference, "strands": strands}
+    options |= {"coverage": coverage, "similarity": similarity, "trust_remote_code": trust_remote_code}
+    emit(api.predict(run, file, out=out or (None if as_json else sys.stdout), quiet=quiet, **options), as_json)
 
 
 @app.command()
@@ -48,6 +44,8 @@ def evaluate(
     mask: o.Mask = None,
     id: o.Id = None,
     header: o.Header = None,
+    reference: o.Reference = None,
+    strands: o.Strands = None,
     beams: o.Beams = None,
     trust_remote_code: o.Trust = False,
     device: o.Device = None,
@@ -68,33 +66,15 @@ def evaluate(
         id=id,
         input=input,
         header=header,
+        reference=reference,
+        strands=strands,
         trust_remote_code=trust_remote_code,
         quiet=quiet,
         **options,
     )
     if not as_json:
-        print(score_table({f"{result['rows']:,} rows": result["metrics"]}))
+        columns = {f"{result['rows']:,} rows": result["metrics"]}
+        for end, title in enumerate(("95% from", "to") if result["intervals"] else ()):
+            columns[title] = {name: ends and ends[end] for name, ends in result["intervals"].items()}
+        print(score_table(columns))
     emit(result, as_json)
-
-
-@app.command()
-def embed(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, model folder or run folder.")],
-    file: o.File,
-    out: Annotated[str, o.option("--out", "FILE", "An .npz file. Default: embeddings.npz.")] = "embeddings.npz",
-    pool: Annotated[str, o.option("--pool", "HOW", "mean (default; without special tokens) or first.")] = "mean",
-    input: o.Input = None,
-    id: o.Id = None,
-    header: o.Header = None,
-    model_config: o.ModelConfig = None,
-    tokenizer: o.Tokenizer = None,
-    trust_remote_code: o.Trust = False,
-    device: o.Device = None,
-    precision: o.Precision = None,
-    as_json: o.Json = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Write a vector for each sequence."""
-    options: dict[str, Any] = {"device": device or "auto", "precision": precision or "auto", "quiet": quiet}
-    options |= {"model_config": model_config, "tokenizer": tokenizer, "trust_remote_code": trust_remote_code}
-    emit(api.embed(model, file, out=out, pool=pool, input=input, id=id, header=header, **options), as_json)

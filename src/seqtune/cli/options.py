@@ -48,6 +48,9 @@ Labels = Annotated[str | None, option("--labels", "FILE", "A label for each resi
 Mask = Annotated[str | None, option("--mask", "FILE", "Which residues count, as FASTA of 0 and 1.", _DATA)]
 Reference = Annotated[str | None, option("--reference", "FASTA", "The genome that BED intervals refer to.", _DATA)]
 Folds = Annotated[int | None, option("--folds", "K", "Cross-validate over K folds.", _DATA)]
+Strands = Annotated[
+    str | None, option("--strands", "HOW", "For DNA: forward or both. A trained model keeps its own choice.", _DATA)
+]
 
 Task = Annotated[
     str | None,
@@ -69,6 +72,11 @@ BatchSize = Annotated[int | None, option("--batch-size", "N", "Rows in each upda
 Rate = Annotated[float | None, option("--lr", "RATE", "The peak learning rate.", _TRAINING)]
 Seed = Annotated[
     int | None, option("--seed", "N", "Decides the split, order, new weights and dropout. Default: 0.", _TRAINING)
+]
+Seeds = Annotated[int | None, option("--seeds", "N", "Train an ensemble of N seeds on one split.", _TRAINING)]
+KeepRows = Annotated[
+    bool | None,
+    option("--similarity/--no-similarity", SWITCH, "Store training sequences in the model, for predict.", _TRAINING),
 ]
 EvalEvery = Annotated[int | None, option("--eval-every", "N", "Steps between validations.", _TRAINING)]
 LogEvery = Annotated[
@@ -95,7 +103,13 @@ Precision = Annotated[str | None, option("--precision", "NAME", "auto (default),
 
 OutFolder = Annotated[str | None, option("--out", "FOLDER", "The run folder. Default: runs/ and the data file's name.")]
 OutFile = Annotated[
-    str | None, option("--out", "FILE", "A .csv, .tsv, .json or .jsonl file. Default: CSV on standard output.")
+    str | None, option("--out", "FILE", "A .csv, .tsv, .json(l), .parquet or .xlsx file. Default: standard output.")
+]
+Coverage = Annotated[
+    float, option("--coverage", "SHARE", "How many true values a regression's intervals should hold. Default: 0.9.")
+]
+Similarity = Annotated[
+    bool, option("--similarity/--no-similarity", SWITCH, "Compare each row with the training sequences (default).")
 ]
 Json = Annotated[bool, option("--json", SWITCH, "Print the result as one JSON object.")]
 Quiet = Annotated[bool, option("--quiet", SWITCH, "Print no progress and no notes.")]

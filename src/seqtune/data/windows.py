@@ -5,6 +5,7 @@ A row is one example. It becomes one sequence, or several windows if it is too l
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class EncodedRows:
                 f"A maximum length of {max_length} leaves no room beside the {template.size} special tokens.",
                 "Raise --max-length.",
             )
-        self.inputs, self.template, self.max_length = inputs, template, max_length
+        self.inputs, self.template, self.max_length, self._long = inputs, template, max_length, long
         self.full = np.stack([tokens.lengths for tokens in inputs], axis=1)
         self.kept = _fit(self.full, room)
         self.windows = np.ones(len(self.full), dtype=np.int64)
@@ -44,6 +45,14 @@ class EncodedRows:
             self.windows += -(-(self.full - self.kept)[:, 0] // stride)
         self.lengths = self.kept.sum(axis=1) + template.size
         self.sizes = self.lengths * self.windows
+
+    def followed_by(self, other: "EncodedRows") -> Self:
+        """These rows and then the other's."""
+        inputs = [
+            Tokens(np.concatenate([one.ids, two.ids]), np.concatenate([one.offsets[:-1], two.offsets + len(one.ids)]))
+            for one, two in zip(self.inputs, other.inputs, strict=True)
+        ]
+        return type(self)(inputs, self.template, self.max_length, self._long)
 
     def pack(self, rows: np.ndarray) -> Pack:
         template = self.template
@@ -78,16 +87,29 @@ class EncodedRows:
 
 
 class PairsApart(EncodedRows):
-    """Each half of a pair is a sequence of its own, so that a model can read both alike and compare them."""
+    """Each half of a pair is a sequence of its own, so that a model can read both alike and compare them.
 
-    def __init__(self, inputs: Sequence[Tokens], template: Template, max_length: int) -> None:
-        self._halves = [EncodedRows([tokens], template, max_length, "truncate") for tokens in inputs]
-        self.inputs, self.template, self.max_length = inputs, template, max_length
+    What both halves share adds nothing to their difference, so a long pair's window lies where they differ.
+    """
+
+    def __init__(self, inputs: Sequence[Tokens], template: Template, max_length: int, long: str) -> None:
+        pieces = _around_differences(*inputs, max_length - template.size) if long == "window" else inputs
+        self._halves = [EncodedRows([tokens], template, max_length, "truncate") for tokens in pieces]
+        self.inputs, self.template, self.max_length, self._long = inputs, template, max_length, long
         self.full = np.hstack([half.full for half in self._halves])
         self.kept = np.hstack([half.kept for half in self._halves])
-        self.windows = np.ones(len(self.full), dtype=np.int64)
+        self.windows = self._halves[0].windows
         self.lengths = self._halves[0].lengths
         self.sizes = self._halves[0].sizes + self._halves[1].sizes
+
+    def notices(self, rows: np.ndarray) -> list[Notice]:
+        narrowed = (self.full[:, 0] < self.inputs[0].lengths) & (self.full == self.kept).all(axis=1)
+        count = int(narrowed[rows].sum())
+        message = (
+            f"The limit is {self.max_length:,} tokens, so {plural(count, 'longer pair')} (of {len(rows):,}) will be "
+            "read in a window that holds every difference between the halves."
+        )
+        return [Notice("windowed", count, message)] * bool(count) + super().notices(rows)
 
     def pack(self, rows: np.ndarray) -> Pack:
         """All the first halves, then all the second ones."""
@@ -105,8 +127,30 @@ def encode_rows(
 ) -> EncodedRows:
     tokens = [tokenizer.encode(column, alphabet) for column in inputs]
     if pooling == "difference":
-        return PairsApart(tokens, tokenizer.template(1), max_length)
+        return PairsApart(tokens, tokenizer.template(1), max_length, long)
     return EncodedRows(tokens, tokenizer.template(len(inputs)), max_length, long)
+
+
+def _around_differences(first: Tokens, second: Tokens, room: int) -> list[Tokens]:
+    """Long pairs lose the same flanks from both halves, until the longer half fits or only differences are left."""
+    long = np.flatnonzero(np.maximum(first.lengths, second.lengths) > room)
+    if not len(long):
+        return [first, second]
+    halves = [np.split(tokens.ids, tokens.offsets[1:-1]) for tokens in (first, second)]
+    for row in long.tolist():
+        one, other = halves[0][row], halves[1][row]
+        before = _common_start(one, other)
+        after = _common_start(one[before:][::-1], other[before:][::-1])
+        spare = max(0, room - (max(len(one), len(other)) - before - after))
+        left = min(before, max(spare // 2, spare - after))
+        for half in halves:
+            half[row] = half[row][before - left : len(half[row]) - after + min(after, spare - left)]
+    return [Tokens(np.concatenate(half), np.cumsum([0, *map(len, half)])) for half in halves]
+
+
+def _common_start(one: np.ndarray, other: np.ndarray) -> int:
+    shorter = min(len(one), len(other))
+    return int(np.append(one[:shorter] != other[:shorter], True).argmax())
 
 
 def _fit(lengths: np.ndarray, room: int) -> np.ndarray:

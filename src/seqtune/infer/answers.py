@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from seqtune.data.labels.base import as_cells
 from seqtune.infer.saved import Card
 
 
@@ -12,6 +13,7 @@ from seqtune.infer.saved import Card
 class Answers:
     card: Card
     raw: np.ndarray
+    spread: np.ndarray | None = None  # among an ensemble's members: a column for each regression target, or else one
 
     @property
     def values(self) -> np.ndarray:
@@ -28,6 +30,16 @@ class Answers:
         if self.card.calibration:
             decided = self.card.labels.columns(self._decided())
             columns |= {name: cells for name, cells in decided.items() if name.startswith("prediction")}
+        return columns
+
+    def doubts(self, margins: np.ndarray) -> dict[str, list[Any]]:
+        """The columns that say how sure these answers are. `margins` is empty where there are no intervals."""
+        ends = {"lower": self.raw - margins, "upper": self.raw + margins} if len(margins) else {}
+        columns: dict[str, list[Any]] = {}
+        for name, values in (ends | ({} if self.spread is None else {"spread": self.spread})).items():
+            names = [name] if values.shape[1] == 1 else [f"{name}_{target}" for target in self.card.targets]
+            for each, column in zip(names, values.T, strict=True):
+                columns[each] = [None] * len(column) if np.isnan(column).any() else list(as_cells(column))
         return columns
 
     def _decided(self) -> np.ndarray:

@@ -3,34 +3,31 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from seqtune import checks, defaults, splits
+from seqtune import checks, defaults
 from seqtune.checks.models import generator_files
 from seqtune.console import Console
-from seqtune.data import alphabets, corpus
+from seqtune.data import alphabets, strands
 from seqtune.data.alphabets import Cleaner
 from seqtune.data.columns import input_names
-from seqtune.data.examples import Encoded, Examples, PositionRows, Translations
-from seqtune.data.labels import Target
-from seqtune.data.labels.positions import Positions
+from seqtune.data.examples import Encoded, Examples, PositionRows
 from seqtune.data.table import Rows, Table
 from seqtune.data.vocabularies import open_tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
-from seqtune.data.writers import Columns
-from seqtune.dataset import clean_inputs, missing_labels, refuse_empty
-from seqtune.errors import UserError, listing, plural, quote
+from seqtune.dataset import clean_inputs
+from seqtune.errors import UserError, plural, quote
 from seqtune.hub import find_model
-from seqtune.infer import saved
+from seqtune.infer import ensemble, saved
 from seqtune.infer.answers import Answers
-from seqtune.infer.forward import Advance, Scorer, map_rows
-from seqtune.metrics import Scores
+from seqtune.infer.forward import Advance, Scorer
+from seqtune.infer.trust import TrainingRows, Trust
 from seqtune.model.backbones import Backbone, load_backbone
-from seqtune.model.batch import PackedBatch
-from seqtune.model.network import Network, pool_rows
+from seqtune.model.network import Network
 from seqtune.notices import Notice
 from seqtune.recipe import Recipe, RuntimeSettings
 from seqtune.runtime.device import Runtime, choose_runtime
@@ -38,7 +35,7 @@ from seqtune.runtime.group import ALONE, Group
 from seqtune.runtime.parallel import Parallel
 from seqtune.runtime.random import seeded
 from seqtune.tasks import Evaluation, Task, make_task
-from seqtune.verdict.scoring import score
+from seqtune.verdict.pooling import summary
 
 
 class Predictor:
@@ -63,6 +60,11 @@ class Predictor:
         self._settings, self._trust_remote_code, self.console, self._group = settings, trust_remote_code, console, group
         self.abandon: Callable[[], bool] = lambda: False
         self.generation: dict[str, Any] = {}  # in place of the model's own settings
+        self._ensemble: Path | None = None
+        if self.files.folder and (self.files.folder / ensemble.FOLDER).is_dir():
+            self._ensemble = self.files.folder / ensemble.FOLDER
+        self.trust = Trust.read(self._ensemble or self.files.folder)
+        self.strands = self.trust.strands
 
     @property
     def trained(self) -> saved.Card:
@@ -77,6 +79,24 @@ class Predictor:
             problem = f"{quote(self.files.name, 200)} was not trained by seqtune, so it has nothing to predict."
             raise UserError(problem, "Name a run folder. To make one from this model, pass it to train as --model.")
         return card
+
+    @cached_property
+    def members(self) -> list["Predictor"]:
+        """An ensemble's models, of which this one, with its `card` and `network`, is the first."""
+        members = [self]
+        for folder in ensemble.later_members(self._ensemble) if self._ensemble else ():
+            members.append(Predictor(str(folder), self._settings, self._trust_remote_code, self.console, self._group))
+            members[-1].generation, members[-1].strands = self.generation, self.strands
+        return members
+
+    @cached_property
+    def shared(self) -> saved.Card:
+        """What the answers mean: as `trained`, but for an ensemble with the labels of all its members."""
+        return (self._ensemble and saved.read_card(replace(self.files, folder=self._ensemble))) or self.trained
+
+    @cached_property
+    def training_rows(self) -> TrainingRows | None:
+        return TrainingRows.read(self._ensemble or self.files.folder, self._cleaner.alphabet)
 
     @cached_property
     def task(self) -> Task:
@@ -102,134 +122,77 @@ class Predictor:
         return self.runtime
 
     def load_weights(self) -> None:
-        _ = self.backbone
+        for member in self.members:
+            _ = member.backbone
+        _ = self.card and self.shared
+
+    def read_strands(self, which: str) -> None:
+        """In place of the strands that it was trained on."""
+        if which == "both":
+            strands.refuse_unsuited(self.trained.task, self._cleaner.alphabet)
+        for member in self.members:
+            member.strands = which
 
     def predict(self, table: Table, inputs: list[str], notices: list[Notice]) -> tuple[Answers, np.ndarray]:
         """Answers for the rows that have input, and which rows those are."""
         card = self.trained
         cleaned = self.clean(table, input_names(table, inputs, card.inputs, card.targets, notices), notices)
+        filled = self.filled(table, cleaned, notices)
+        return self.answers(cleaned, np.flatnonzero(filled), notices), filled
+
+    @staticmethod
+    def filled(table: Table, cleaned: list[list[str]], notices: list[Notice]) -> np.ndarray:
         filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
         if empty := int((~filled).sum()):
             first = table.where(int(filled.argmin()))
             message = f"No prediction is made for {plural(empty, 'row')} with no input; the first is {first}."
             notices.append(Notice("empty-input", empty, message))
-        rows, writes = np.flatnonzero(filled), self.task.generates
+        return filled
+
+    def answers(self, cleaned: list[list[str]], rows: np.ndarray, notices: list[Notice]) -> Answers:
+        found: list[Notice] = []
+        answers = [Answers(member.trained, member.outputs(cleaned, rows, found)) for member in self.members]
+        notices += {notice.code: notice for notice in reversed(found)}.values()  # as the first member tells it
+        return ensemble.combine(self.shared, answers) if self._ensemble else answers[0]
+
+    def outputs(self, cleaned: list[list[str]], rows: np.ndarray, notices: list[Notice]) -> np.ndarray:
+        """The raw outputs of this one model."""
+        card, writes = self.trained, self.task.generates
         if not len(rows):
-            nothing = np.zeros(0, dtype=object) if writes or not card.labels else np.zeros((0, card.labels.width))
-            return Answers(card, nothing), filled
-        encoded = self.encode(cleaned, rows, str(card.recipe.model.pooling), notices, whole=not writes)
-        with self.console.counting("Predicting", len(rows)) as advance:
-            outputs = self._scorer(advance).predict(self._for_task(encoded, cleaned), rows)
+            flat = writes or card.task == "tokens"
+            return np.zeros(0, dtype=object) if flat or not card.labels else np.zeros((0, card.labels.width))
+        pooling = str(card.recipe.model.pooling)
+        readings = [self.encode(cleaned, rows, pooling, notices, whole=not writes)]
+        if self.strands == "both":
+            readings.append(self.encode(strands.other_strand(cleaned), rows, pooling, []))
+        with self.console.counting("Predicting", len(readings) * len(rows)) as advance:
+            found = [self._scorer(advance).predict(self.for_task(each, cleaned), rows) for each in readings]
+        outputs = found[0] if len(found) == 1 else (found[0] + found[1]) / 2
         if not writes and not np.isfinite(np.concatenate(list(outputs)) if outputs.ndim == 1 else outputs).all():
             raise self._not_finite()
-        return Answers(card, outputs), filled
-
-    def predict_columns(self, table: Table, inputs: list[str], notices: list[Notice]) -> Columns:
-        """The input's columns, then the predictions."""
-        answers, filled = self.predict(table, inputs, notices)
-        added = {name: _spread(values, filled) for name, values in answers.columns().items()}
-        kept: dict[str, list[Any]] = {}
-        renamed = {}
-        for name, cells in zip(table.names, table.columns, strict=True):
-            new = name
-            while new in added or new in kept or (new != name and new in table.names):
-                new = f"input_{new}"
-            kept[new] = cells
-            renamed.update({name: new} if new != name else {})
-        if renamed:
-            message = (
-                f"The input's {listing(renamed)} is written as {listing(renamed.values())}, since the name is taken."
-            )
-            notices.append(Notice("column-renamed", len(renamed), message))
-        return kept | added
-
-    def evaluate(
-        self, table: Table, inputs: list[str], targets: list[str], notices: list[Notice], mask: str | None = None
-    ) -> tuple[Scores, int]:
-        """Scores, and the number of labelled rows behind them. `mask` names the column of positions that count."""
-        card = self.trained
-        assert card.labels
-        names = targets or card.labels.targets
-        if len(names) != len(card.labels.targets):
-            problem = (
-                f"The model predicts {listing(card.labels.targets)}, but --target names {plural(len(names), 'column')}."
-            )
-            raise UserError(problem, "Name one column for each target, in that order.")
-        truth = [Target(name, table.text(name), table.where) for name in names]
-        labels = card.labels.encode(truth, notices)
-        rows = np.flatnonzero(~np.isnan(labels).all(axis=1))
-        if not len(rows):
-            raise UserError(
-                f"no row has a label in {listing(names)}.", "For unlabelled data, use predict.", table.source
-            )
-        notices += missing_labels(labels, table.where)
-        columns = input_names(table, inputs, card.inputs, [table.find(name) for name in names], notices)
-        cleaned = self.clean(table, columns, notices)
-        refuse_empty(cleaned, columns, Rows([table]))
-        recipe, writes = card.recipe, self.task.generates
-        encoded = self.encode(cleaned, rows, str(recipe.model.pooling), notices, whole=not writes)
-        examples = Examples(self._for_task(encoded, cleaned), labels)
-        if isinstance(card.labels, Positions) and isinstance(examples.encoded, PositionRows):
-            counts = Target(mask, table.text(mask), table.where) if mask else None
-            positions = card.labels.align(truth[0], examples.encoded.positions.tolist(), counts, notices)
-            if not positions.mask.any():
-                raise UserError("the mask leaves no position.", "Write 1 for each one that counts.", table.source)
-            examples = replace(examples, positions=positions)
-        if writes:
-            pairs = Translations(encoded, truth[0].cells, self.tokenizer, recipe.data.max_target_length or 0)
-            examples = Examples(pairs)
-            notices += pairs.notices(rows)
-        evaluation = self.score(examples, rows)
-        scores = evaluation.scores or {}
-        if card.calibration:
-            scores |= score(card.task, card.labels, labels[rows], evaluation.outputs, card.calibration)
-        return scores, len(rows)
-
-    def evaluate_corpus(
-        self, path: str, table: Table | None, inputs: list[str], notices: list[Notice]
-    ) -> tuple[Scores, int]:
-        """A language model's scores, and the number of blocks behind them. `table` stands in for the file."""
-        recipe = self.trained.recipe.replace({"data.train": path, "data.split": "none", "data.inputs": inputs})
-        source = corpus.survey(recipe, {} if table is None else {"train": table})
-        blocks = corpus.build(replace(source, cleaner=self._cleaner), self.tokenizer, recipe.data.max_length or 0)
-        notices += blocks.notices
-        rows = np.asarray(blocks.rows(splits.TRAIN), dtype=np.int64)
-        return self.score(Examples(blocks), rows).scores or {}, len(rows)
+        return outputs
 
     def score(self, examples: Examples, rows: np.ndarray) -> Evaluation:
+        if isinstance(both := examples.encoded, strands.BothStrands):
+            one, other = (self.score(replace(examples, encoded=each), rows) for each in (both.forward, both.reverse))
+            assert self.trained.labels is not None
+            assert examples.labels is not None
+            outputs = (one.outputs + other.outputs) / 2
+            losses, _ = summary([one.scores or {}, other.scores or {}])
+            return Evaluation(outputs, losses | self.trained.labels.score(examples.labels[rows], outputs))
         with self.console.counting("Scoring", len(rows)) as advance:
             evaluation = self._scorer(advance).evaluate(examples, rows)
         if evaluation.scores is None:
             raise self._not_finite()
         return evaluation
 
-    def _for_task(self, encoded: EncodedRows, cleaned: list[list[str]]) -> Encoded:
+    def for_task(self, encoded: EncodedRows, cleaned: list[list[str]]) -> Encoded:
         if self.trained.task != "tokens":
             return encoded
         return PositionRows(encoded, cleaned[0], self.tokenizer, self._cleaner.alphabet)
 
     def _scorer(self, advance: Advance) -> Scorer:
         return Scorer(self.network, self.task, self.runtime, advance, self.abandon)
-
-    def embed(self, table: Table, inputs: list[str], pooling: str, notices: list[Notice]) -> np.ndarray:
-        if pooling not in ("mean", "first"):
-            raise UserError(f"pool is {quote(pooling)}.", 'Use "mean" or "first".')
-        # In a list, a row of two is a pair. In a file with no header, the second column may be a label.
-        is_list = table.header is None and not table.named
-        usual = table.names[:2] if is_list else self.card.inputs if self.card else ["sequence"]
-        names = input_names(table, inputs, inputs or usual, [], notices)
-        cleaned = self.clean(table, names, notices)
-        refuse_empty(cleaned, names, Rows([table]))
-        rows = np.arange(len(table))
-        encoded = self.encode(cleaned, rows, pooling, notices)
-        backbone = self.backbone
-
-        def pool(part: np.ndarray) -> np.ndarray:
-            batch = PackedBatch.from_pack(encoded.pack(part), self.runtime.device)
-            return pool_rows(backbone, batch, pooling, with_specials=False).cpu().numpy()
-
-        with self.console.counting("Embedding", len(rows)) as advance:
-            return map_rows(pool, encoded, rows, self.runtime, advance)
 
     @cached_property
     def _cleaner(self) -> Cleaner:
@@ -263,9 +226,3 @@ class Predictor:
     def _not_finite(self) -> UserError:
         fix = "Try --precision fp32. If that does not help, its weights are damaged."
         return UserError(f"The model's outputs are not finite in {self.runtime.precision}.", fix)
-
-
-def _spread(values: list[Any], filled: np.ndarray) -> list[Any]:
-    """A value for each filled row, and None for the others."""
-    remaining = iter(values)
-    return [next(remaining) if present else None for present in filled]

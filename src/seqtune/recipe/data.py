@@ -29,6 +29,11 @@ class DataSettings(Section):
     split_seed: int | None = key(None, "Decides the split, in place of `seed`.")
     folds: Annotated[int, Field(ge=2)] | None = key(None, "Cross-validate over this many folds.")
     fold: Count | None = key(None, "Train only this fold, counted from 1.")
+    seeds: Count = key(1, "Train an ensemble on one split, with this many seeds from `seed` on.")
+    strands: Literal["forward", "both"] = key(
+        "forward", "For DNA. `both` trains on a random strand, and predicts the mean of the two."
+    )
+    similarity: bool = key(True, "Store training sequences with the model, so that `predict` can compare rows to them.")
     max_length: Count | None = key(None, "In tokens, special ones included. Default: what the model allows.")
     max_target_length: Count | None = key(None, "The same for a seq2seq target. Default: what the model allows.")
     long: Literal["window", "truncate"] = key("window", "Cover longer input with windows, or keep its start.")

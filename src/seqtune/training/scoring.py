@@ -1,8 +1,8 @@
 """The end of a run: score the saved model on the held-out rows, and say how far to trust the score."""
 
-import math
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from seqtune import splits
 from seqtune.checks import Prepared
 from seqtune.console import Console
 from seqtune.data.writers import Columns
+from seqtune.dataset import Dataset
 from seqtune.errors import quote
-from seqtune.infer import saved
+from seqtune.infer import saved, trust
 from seqtune.infer.answers import Answers
+from seqtune.infer.evaluation import token_intervals
 from seqtune.infer.predictor import Predictor
 from seqtune.model.backbones import native_class
 from seqtune.notices import Notice
@@ -24,13 +26,9 @@ from seqtune.tasks import Evaluation
 from seqtune.training.job import Job
 from seqtune.training.opening import Opened
 from seqtune.training.request import Request
-from seqtune.verdict import judge
+from seqtune.verdict import Verdict, judge
 from seqtune.verdict.calibration import Calibration
-from seqtune.verdict.intervals import mean_interval
-from seqtune.verdict.scoring import score, truth_of
-
-# Neighbouring blocks of a corpus are alike, so they are resampled in this many runs.
-_CORPUS_CLUSTERS = 50
+from seqtune.verdict.scoring import Predictions, truth_of
 
 
 def model_notices(prepared: Prepared, job: Job) -> list[Notice]:
@@ -51,6 +49,14 @@ def split_table(prepared: Prepared) -> Columns:
     return {"split": list(counts), "blocks": list(counts.values())}
 
 
+def saved_predictor(
+    request: Request, run: Opened, group: Group, console: Console, token_budget: int | None = None
+) -> Predictor:
+    settings = run.prepared.recipe.runtime
+    settings = settings.model_copy(update={"micro_batch_tokens": token_budget or settings.micro_batch_tokens})
+    return Predictor(str(run.folder.model), settings, request.trust_remote_code, console, group)
+
+
 def evaluate_saved(
     request: Request, run: Opened, group: Group, console: Console, stop: StopRequest, token_budget: int | None
 ) -> dict[str, Evaluation]:
@@ -59,9 +65,7 @@ def evaluate_saved(
     held_out = {splits.NAMES[part]: prepared.held_out(part) for part in (splits.VALID, splits.TEST)}
     if not any(map(len, held_out.values())):
         return {}
-    settings = prepared.recipe.runtime
-    settings = settings.model_copy(update={"micro_batch_tokens": token_budget or settings.micro_batch_tokens})
-    predictor = Predictor(str(run.folder.model), settings, request.trust_remote_code, console, group)
+    predictor = saved_predictor(request, run, group, console, token_budget)
     predictor.abandon = lambda: bool(stop.number)
     return {name: predictor.score(prepared.examples, rows) for name, rows in held_out.items() if len(rows)}
 
@@ -74,7 +78,7 @@ def conclude(
     scores = {name: evaluation.scores or {} for name, evaluation in evaluations.items()}
     if dataset is None:
         judged = list(evaluations.items())[-1:]
-        intervals = {name: _token_intervals(each.outputs, recipe.seed) for name, each in judged}
+        intervals = {name: token_intervals(each.outputs, recipe.seed) for name, each in judged}
         return {"metrics": scores, "intervals": intervals, "baselines": {}}, []
 
     task, labels = str(recipe.task), dataset.label_map
@@ -84,31 +88,37 @@ def conclude(
     if "valid" in outputs:
         seen = dataset.labels[dataset.rows(splits.TRAIN)]
         card = replace(card, calibration=Calibration.fit(task, dataset.labels[rows["valid"]], outputs["valid"], seen))
-    if card.calibration:
-        with folder.new_model() as path:
-            shutil.copytree(folder.model, path, dirs_exist_ok=True, copy_function=storage.link_or_copy)
-            card.write(path)
+    said = {
+        name: Predictions.of(task, labels, truth_of(dataset)[rows[name]], raw, card.calibration)
+        for name, raw in outputs.items()
+    }
+    with folder.new_model() as path:
+        shutil.copytree(folder.model, path, dirs_exist_ok=True, copy_function=storage.link_or_copy)
+        card.write(path)
+        write_trust(path, dataset, said.get("valid"), dataset.rows(splits.TRAIN))
     for name, raw in outputs.items():
         if card.calibration:
-            scores[name] |= score(task, labels, truth_of(dataset)[rows[name]], raw, card.calibration)
+            scores[name] |= said[name].scores()
         ids = {"id": [dataset.ids[row] for row in rows[name]]}
         folder.write_predictions(name, ids | Answers(card, raw).columns())
     metric, baselines = str(recipe.training.metric), recipe.training.baselines
     verdict = judge(
         dataset, outputs, metric=metric, calibration=card.calibration, baselines=baselines, seed=recipe.seed
     )
-    if lines := verdict.lines():
-        console.say("\n" + "\n".join(lines))
-    console.notices(verdict.notices)
+    tell(verdict, console)
     return {"metrics": scores} | verdict.as_json(), verdict.notices
 
 
-def _token_intervals(sums: np.ndarray, seed: int) -> dict[str, Any]:
-    """From each block's loss, hits and count. ELECTRA has these twice, and its own scores mix the two."""
-    groups = np.arange(len(sums)) * min(_CORPUS_CLUSTERS, len(sums)) // len(sums)
-    loss = mean_interval(sums[:, 0], sums[:, 2], groups, seed)
-    return {
-        "loss" if sums.shape[1] == 3 else "generator_loss": loss,
-        "accuracy": mean_interval(sums[:, -2], sums[:, -1], groups, seed),
-        "perplexity": loss and [math.exp(min(end, 700)) for end in loss],
-    }
+def tell(verdict: Verdict, console: Console) -> None:
+    if lines := verdict.lines():
+        console.say("\n" + "\n".join(lines))
+    console.notices(verdict.notices)
+
+
+def write_trust(model: Path, dataset: Dataset, held_out: Predictions | None, training: np.ndarray) -> None:
+    data, errors = dataset.recipe.data, []
+    if held_out is not None and held_out.task == "regression":
+        errors = trust.residuals(held_out.truth, held_out.values)
+    trust.Trust(data.strands, errors).write(model)
+    if data.similarity:
+        trust.write_rows(model, dataset.inputs, training, dataset.rows(splits.VALID))
