@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from seqtune.data.windows import Pack
+from seqtune.runtime.device import to_device
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,8 @@ class PackedBatch:
 
     @classmethod
     def from_pack(cls, pack: Pack, device: torch.device) -> "PackedBatch":
-        tokens, segments = (
-            torch.as_tensor(ids, dtype=torch.int64, device=device) for ids in (pack.tokens, pack.segments)
-        )
-        return cls(tokens, segments, torch.as_tensor(pack.special, device=device), pack.lengths, pack.windows)
+        tokens, segments = (to_device(ids, device, torch.int64) for ids in (pack.tokens, pack.segments))
+        return cls(tokens, segments, to_device(pack.special, device), pack.lengths, pack.windows)
 
     @classmethod
     def of_tokens(cls, tokens: Tensor, lengths: np.ndarray) -> "PackedBatch":
@@ -55,7 +54,7 @@ class PackedBatch:
         return self.index(owners(self.lengths))
 
     def index(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.int64, device=self.device)
+        return to_device(values, self.device, torch.int64)
 
     def sequences(self, start: int, stop: int) -> "PackedBatch":
         """Some of the sequences, each as a row of its own."""

@@ -10,6 +10,7 @@ from seqtune.model.attention import Pattern
 from seqtune.model.attention.cached import KeyValueCache
 from seqtune.model.batch import PackedBatch
 from seqtune.model.layer import Sight
+from seqtune.runtime.device import to_device
 
 if TYPE_CHECKING:
     from seqtune.model.backbones.native import NativeBackbone
@@ -35,7 +36,7 @@ class CachedDecoding:
         self._predict(hidden, prompts.index(prompts.offsets[1:] - 1), memory)
 
     def advance(self, rows: np.ndarray, tokens: Tensor, beams: int) -> None:
-        index = torch.as_tensor(rows, device=tokens.device)
+        index = to_device(rows, tokens.device)
         if not np.array_equal(rows, np.arange(len(self.lengths))):
             for cache in self.own:
                 cache.keep(index)
@@ -49,7 +50,7 @@ class CachedDecoding:
         reach = self.backbone.reach
         counts = np.minimum(self.lengths, reach)
         real = np.flatnonzero(np.arange(reach) >= reach - counts[:, None])
-        tails = PackedBatch.of_tokens(self.recent.flatten()[torch.as_tensor(real, device=tokens.device)], counts)
+        tails = PackedBatch.of_tokens(self.recent.flatten()[to_device(real, tokens.device)], counts)
         positions = tails.positions + tails.index(np.repeat(self.lengths - counts, counts))
         self._predict(self.backbone.embed_target(tails, positions)[tails.index(tails.offsets[1:] - 1)], None, None)
 

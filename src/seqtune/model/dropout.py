@@ -11,14 +11,18 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """Zero each entry with probability `rate`, and scale the rest so that the mean stays."""
     if not rate:
         return values
-    return values * _mask(values, rate) if values.is_cpu else functional.dropout(values, rate)
+    return values * _mask(values, rate) if _draws_slowly(values) else functional.dropout(values, rate)
 
 
 def add_dropped(residual: Tensor, update: Tensor, rate: float) -> Tensor:
     """residual + dropout(update), in one pass where that is possible."""
-    if rate and update.is_cpu and update.dtype == residual.dtype:
+    if rate and _draws_slowly(update) and update.dtype == residual.dtype:
         return torch.addcmul(residual, update, _mask(update, rate))
     return residual + dropout(update, rate)
+
+
+def _draws_slowly(values: Tensor) -> bool:
+    return values.is_cpu and not torch.compiler.is_compiling()
 
 
 def _mask(like: Tensor, rate: float) -> Tensor:

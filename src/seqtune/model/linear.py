@@ -20,6 +20,8 @@ ROW_MULTIPLE = 32
 # Below these sizes its cost for each call outweighs its speed.
 _FEWEST_ROWS = 128
 _NARROWEST = 128
+# A GPU's fastest products need a count of outputs that is a multiple of this, which few vocabularies are.
+_OUTPUT_MULTIPLE = 8
 
 Join = Callable[[Sequence[Tensor]], Tensor]
 
@@ -50,6 +52,17 @@ def fixed_weights() -> Iterator[None]:
         _prepared = outer
 
 
+@contextmanager
+def changing_weights() -> Iterator[None]:
+    """Take back the promise of `fixed_weights`, for work that is recorded and then run again in later steps."""
+    global _prepared
+    outer, _prepared = _prepared, None
+    try:
+        yield
+    finally:
+        _prepared = outer
+
+
 def project(
     rows: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], join: Join | None = None
 ) -> Tensor:
@@ -61,6 +74,11 @@ def project(
     cast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
     present = [bias for bias in biases if bias is not None]
     weight, bias = _prepare(weights, join, cast), _prepare(present, join, cast) if present else None
+    if torch.compiler.is_compiling():
+        return functional.linear(rows, weight, bias)
+    if (spare := -len(weight) % _OUTPUT_MULTIPLE) and rows.is_cuda and cast and len(rows) >= _FEWEST_ROWS:
+        bias = None if bias is None else functional.pad(bias, (0, spare))
+        return functional.linear(rows, functional.pad(weight, (0, 0, 0, spare)), bias)[..., :-spare]
     suits = rows.is_cpu and rows.ndim == 2 and len(rows) >= _FEWEST_ROWS and len(rows) % ROW_MULTIPLE == 0
     if suits and rows.dtype == torch.float32 and cast is None and onednn_is_faster():
         output: Tensor = OneDnnLinear.apply(rows, weight, bias)
@@ -74,6 +92,12 @@ def filled(rows: Tensor) -> Tensor:
     if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS:
         return rows
     return torch.cat([rows, rows.new_zeros(filler, *rows.shape[1:])])
+
+
+def coarse_size(count: int, least: int) -> int:
+    """Round up to one of four sizes in each doubling, for work on a GPU that is planned anew for each size."""
+    step = 1 << max(0, (count - 1).bit_length() - 3)
+    return max(least, count + -count % step)
 
 
 def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | None) -> Tensor:

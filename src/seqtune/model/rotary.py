@@ -18,16 +18,25 @@ def frequencies(size: int, base: float) -> Tensor:
 
 
 def rotation_table(positions: Tensor, frequencies: Tensor, heads: int, head_size: int) -> Tensor:
-    """A turn for each pair of a joined query, key and value row. The rest turn by zero, which spares slicing it."""
+    """A cosine and sine for each pair of a joined query, key and value row: (tokens, parts, 1, pairs, 2).
+
+    The value turns by zero, which spares slicing the row. A CPU is faster with the whole row as one part.
+    """
     angles = filled(positions)[:, None].float() * frequencies.float()
     angles = functional.pad(angles, (0, head_size // 2 - len(frequencies)))
-    turns = torch.complex(angles.cos(), angles.sin()).repeat(1, heads)
-    return torch.cat([turns, turns, torch.ones_like(turns)], dim=1)
+    turns = torch.complex(angles.cos(), angles.sin())
+    turns = turns.repeat(1, heads) if turns.is_cpu else turns
+    table = torch.view_as_real(torch.cat([turns, turns, torch.ones_like(turns)], dim=1))
+    return table.view(len(table), 1 if table.is_cpu else 3, 1, -1, 2).detach()  # no longer a view of a complex one
 
 
 def rotate(qkv: Tensor, table: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(qkv.float().view(len(qkv), -1, 2))
-    turned = torch.view_as_real(pairs * table).flatten(1)
+    pairs = qkv.float().view(len(qkv), table.shape[1], -1, table.shape[3], 2)
+    if torch.compiler.is_compiling():  # the compiler has no complex numbers
+        signs = torch.arange(-1, 2, 2, device=qkv.device)
+        turned = (pairs * table[..., :1] + pairs.flip(-1) * table[..., 1:] * signs).flatten(1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(table)).flatten(1)
     return turned if qkv.is_cpu else turned.to(qkv.dtype)  # on a CPU, attention runs in fp32
 
 

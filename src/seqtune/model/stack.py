@@ -11,6 +11,7 @@ from seqtune.model.attention import Pattern
 from seqtune.model.dropout import dropout
 from seqtune.model.layer import Layer, LayerConfig, Sight
 from seqtune.model.linear import filled
+from seqtune.model.replay import Replay
 
 
 class Stack(nn.Module):
@@ -32,6 +33,7 @@ class Stack(nn.Module):
         self.first_dropout, self.last_dropout = first_dropout, last_dropout
         self.layers = nn.ModuleList(Layer(config) for _ in range(depth))
         self.norm = config.new_norm() if last_norm else nn.Identity()
+        self.replay: Replay | None = None
 
     def pattern(self, lengths: np.ndarray, device: torch.device) -> Pattern:
         return Pattern(lengths, device, causal=self.causal, relative_bias=self.relative_bias)
@@ -54,6 +56,10 @@ class Stack(nn.Module):
         hidden = dropout(hidden, self.first_dropout if self.training else 0.0)
         if not depth:
             return hidden if wanted is None else hidden[wanted]
+        learns = self.training and torch.is_grad_enabled() and layer is None and not recompute
+        if learns and self.replay and self.replay.suits(hidden, sights):
+            hidden = self.replay(hidden, sights)
+            return self._last(hidden if wanted is None else hidden.index_select(0, wanted))
         hidden, memory = filled(hidden), None if memory is None else filled(memory)
         for number, (block, sight) in enumerate(zip(self.layers, sights[:depth], strict=False), 1):
             inputs = (hidden, sight, filled(wanted) if wanted is not None and number == depth else None, memory)
@@ -61,6 +67,7 @@ class Stack(nn.Module):
             hidden = checkpoint(block, *inputs, use_reentrant=False) if again else block(*inputs)
         count = tokens if wanted is None else len(wanted)
         hidden = hidden if len(hidden) == count else hidden[:count]
-        if depth < len(self.layers):
-            return hidden
+        return hidden if depth < len(self.layers) else self._last(hidden)
+
+    def _last(self, hidden: Tensor) -> Tensor:
         return dropout(self.norm(hidden), self.last_dropout if self.training else 0.0)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from seqtune.model.batch import PackedBatch, owners, places
+from seqtune.model.linear import coarse_size
 
 # Convolution kernels are compiled for each length, so the strip is rounded up to a multiple of this many blocks.
 _BLOCK_MULTIPLE = 64
@@ -46,6 +47,8 @@ class ConvolutionStem(nn.Module):
         spans = lengths + self.gap_blocks
         starts = np.cumsum(spans) - spans
         strip_blocks = int(spans.sum() + -spans.sum() % _BLOCK_MULTIPLE)
+        if letters.is_cuda:
+            strip_blocks = coarse_size(strip_blocks, _BLOCK_MULTIPLE)
         token_slots = batch.index(np.repeat(starts * self.stride, batch.lengths)) + batch.positions
         positions = places(lengths)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from seqtune.errors import UserError, plural
@@ -21,7 +22,9 @@ _TINY_WIDTH = 64
 _CPU_ACTIVATIONS = 2**19
 _CPU_FEWEST_TOKENS = 1024
 # Kept for the backward pass, for each token, layer and unit of width, with room to spare.
-_ACTIVATION_BYTES = 100
+ACTIVATION_BYTES = 100
+# For each token and word of the vocabulary: a logit, and its gradient on the way back, in fp32.
+_LOGIT_BYTES = 10
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,15 @@ class Runtime:
         if strict := strict and not torch.are_deterministic_algorithms_enabled():
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
+        # cuDNN's attention makes a plan for each new shape, and nearly every batch has one.
+        with_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+        torch.backends.cuda.enable_cudnn_sdp(False)
         try:
-            yield
+            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+                yield
         finally:
             torch.set_num_threads(threads)
+            torch.backends.cuda.enable_cudnn_sdp(with_cudnn)
             if strict:
                 torch.use_deterministic_algorithms(False)
 
@@ -62,8 +70,9 @@ class Runtime:
 
 
 def choose_runtime(
-    settings: RuntimeSettings, width: int, layers: int, *, training: bool, group: Group = ALONE
+    settings: RuntimeSettings, width: int, layers: int, *, training: bool, group: Group = ALONE, vocabulary: int = 0
 ) -> Runtime:
+    """`vocabulary` is how many logits the network gives for a token."""
     device = choose_device(settings.device, group)
     precision = settings.precision
     if precision == "auto":
@@ -72,7 +81,7 @@ def choose_runtime(
         precision = "bf16" if pays else "fp32"
     elif precision == "bf16" and device.type == "cuda" and not has_fast_bf16(device):
         raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Use --precision fp16 or fp32.")
-    budget = settings.micro_batch_tokens or _token_budget(device, width, layers)
+    budget = settings.micro_batch_tokens or _token_budget(device, width, layers, vocabulary)
     threads, sharded = settings.threads or _threads(width), settings.strategy == "fsdp" and group.size > 1
     return Runtime(device, precision, budget, threads, group, sharded, settings.deterministic)
 
@@ -89,6 +98,16 @@ def choose_device(name: str, group: Group = ALONE) -> torch.device:
     if (device.type == "cuda" and (device.index or 0) >= gpus) or (device.type == "mps" and not apple):
         raise UserError(f"--device is {name}, but torch finds no such device here.", "Use --device auto or cpu.")
     return device
+
+
+def to_device(values: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A GPU fetches it from pinned memory when its turn comes, so the host can go on to prepare later batches."""
+    if device.type != "cuda":
+        return torch.as_tensor(values, dtype=dtype, device=device)
+    source = torch.as_tensor(values)
+    pinned = torch.empty(source.shape, dtype=dtype or source.dtype, pin_memory=True)
+    pinned.numpy()[...] = values  # torch's own copy would wake its threads
+    return pinned.to(device, non_blocking=True)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -119,7 +138,7 @@ def _threads(width: int) -> int:
     return min(4, max(1, available // 2)) if width <= _TINY_WIDTH else available
 
 
-def _token_budget(device: torch.device, width: int, layers: int) -> int:
+def _token_budget(device: torch.device, width: int, layers: int, vocabulary: int) -> int:
     if device.type == "cpu":
         return max(_CPU_FEWEST_TOKENS, _CPU_ACTIVATIONS // width)
     # Total memory, not free memory, so that two runs on one machine cut their batches alike.
@@ -128,4 +147,4 @@ def _token_budget(device: torch.device, width: int, layers: int) -> int:
         if device.type == "cuda"
         else torch.mps.recommended_max_memory()
     )
-    return int(min(2**16, max(512, memory / 4 / (_ACTIVATION_BYTES * width * layers))))
+    return int(min(2**16, max(512, memory / 2 / (ACTIVATION_BYTES * width * layers + _LOGIT_BYTES * vocabulary))))

@@ -15,6 +15,7 @@ from torch import Tensor
 from seqtune.data.plan import micro_batches, share_out
 from seqtune.errors import LostProcess, TrainingError
 from seqtune.model.linear import fixed_weights
+from seqtune.model.speedups import give_up_replays
 from seqtune.runtime.device import is_out_of_memory
 from seqtune.runtime.random import seeded
 from seqtune.tasks import Batch
@@ -135,6 +136,7 @@ def _make_room(job: Job, step: int, parts: list[np.ndarray]) -> None:
     """Halve the micro-batch. Where a single row is already too much, recompute activations."""
     job.optimizer.zero_grad()
     if job.runtime.device.type == "cuda":
+        give_up_replays(job.network)
         torch.cuda.empty_cache()
     if max(map(len, parts), default=1) > 1:
         largest = max(int(job.examples.encoded.sizes[part].sum()) for part in parts)

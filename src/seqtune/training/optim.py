@@ -7,7 +7,8 @@ fused kernels directly, because building a torch.optim optimizer imports its com
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,8 +22,19 @@ _UPDATES = "updates"
 _MOST_LAMB_NORM = 10.0
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """On a GPU the host does not wait to learn whether a step is skipped, so a skipped update must change nothing."""
+
+    divisor: Tensor
+    skip: Tensor
+    skipped: Tensor  # 1.0 or 0.0
+    taken: Tensor  # the other
+
+
 class Optimizer(ABC):
     default_eps: ClassVar[float] = 1e-8
+    heeds_verdict: ClassVar[bool] = False  # whether its kernel divides and skips. If not, skipped gradients are zeros.
 
     def __init__(self, groups: list[ParameterGroup], settings: OptimizerSettings, runtime: Runtime) -> None:
         self.groups, self.settings, self.runtime = groups, settings, runtime
@@ -34,13 +46,20 @@ class Optimizer(ABC):
     @torch.no_grad()
     def step(self, rate: Callable[[float], float], divisor: Tensor, skip: Tensor) -> None:
         """Update with the gradients over `divisor`, unless `skip`. `rate` maps a group's peak to its rate now."""
-        if skip:
+        verdict = None
+        if skip.is_cuda:
+            verdict = Verdict(divisor, skip, skip.float(), (~skip).float())
+            if not self.heeds_verdict:
+                torch._foreach_div_(self.gradients(), divisor)
+                for gradient in self.gradients():
+                    gradient.masked_fill_(skip, 0.0)
+        elif skip:
             return
-        if divisor != 1:
+        elif divisor != 1:
             torch._foreach_div_(self.gradients(), float(divisor))
-        self.updates += 1
+        self.updates += verdict.taken if verdict else 1
         for group, names in self._with_gradients():
-            self._update(names, rate(group.peak_lr), group.weight_decay)
+            self._update(names, rate(group.peak_lr), group.weight_decay, verdict)
 
     def gradients(self) -> list[Tensor]:
         return [local(each.grad) for each in self.parameters.values() if each.grad is not None]
@@ -69,7 +88,7 @@ class Optimizer(ABC):
                 self._state[kind, name] = tensor.to(self.runtime.device, torch.float32, copy=True).contiguous()
 
     @abstractmethod
-    def _update(self, names: list[str], rate: float, decay: float) -> None: ...
+    def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None: ...
 
     def _is_divided(self, kind: str) -> bool:
         """Whether this kind of state is sharded as its parameter is."""
@@ -94,19 +113,9 @@ class Optimizer(ABC):
 class Adam(Optimizer):
     """AdamW, or Adam with the decay added to the gradient."""
 
-    @torch.no_grad()
-    def step(self, rate: Callable[[float], float], divisor: Tensor, skip: Tensor) -> None:
-        if not skip.is_cuda:
-            return super().step(rate, divisor, skip)
-        # The kernel divides and skips by itself, so the host never waits to learn whether it should.
-        self.updates += ~skip
-        for group, names in self._with_gradients():
-            self._update(names, rate(group.peak_lr), group.weight_decay, divisor, skip.float())
-        return None
+    heeds_verdict = True
 
-    def _update(
-        self, names: list[str], rate: float, decay: float, divisor: Tensor | None = None, skip: Tensor | None = None
-    ) -> None:
+    def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None:
         kernel = torch._fused_adamw_ if self.settings.name == "adamw" else torch._fused_adam_
         kernel(
             *self._tensors(names),
@@ -121,13 +130,30 @@ class Adam(Optimizer):
             eps=self.eps,
             amsgrad=False,
             maximize=False,
-            grad_scale=divisor,
-            found_inf=skip,
+            grad_scale=verdict.divisor if verdict else None,
+            found_inf=verdict.skipped if verdict else None,
         )
 
 
 class Sgd(Optimizer):
-    def _update(self, names: list[str], rate: float, decay: float) -> None:
+    heeds_verdict = True
+
+    def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None:
+        if verdict:
+            torch._fused_sgd_(
+                *self._tensors(names),
+                [self._kept("momentum_buffer", name) for name in names if self.settings.momentum],
+                weight_decay=decay,
+                momentum=self.settings.momentum,
+                lr=rate,
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+                is_first_step=False,
+                grad_scale=verdict.divisor,
+                found_inf=verdict.skipped,
+            )
+            return
         for name, weight, gradient in zip(names, *self._tensors(names), strict=True):
             change = gradient.add_(weight, alpha=decay)
             if self.settings.momentum:
@@ -140,18 +166,19 @@ class Lamb(Optimizer):
 
     default_eps = 1e-6
 
-    def _update(self, names: list[str], rate: float, decay: float) -> None:
+    def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None:
         (first, second), (weights, changes) = self.settings.betas, self._tensors(names)
+        novelty, memory = _or_if_skipped(1 - first, 0.0, verdict), _or_if_skipped(second, 1.0, verdict)
         for name, weight, gradient in zip(names, weights, changes, strict=True):
-            mean = self._kept("exp_avg", name).lerp_(gradient, 1 - first)
-            square = self._kept("exp_avg_sq", name).mul_(second).addcmul_(gradient, gradient, value=1 - second)
+            mean = self._kept("exp_avg", name).lerp_(gradient, novelty)
+            square = self._kept("exp_avg_sq", name).mul_(memory).addcmul_(gradient, gradient, value=1 - second)
             torch.div(mean, square.sqrt().add_(self.eps), out=gradient).add_(weight, alpha=decay)
         squares = torch.stack(torch._foreach_norm([*weights, *changes])).square()
         if self.runtime.sharded:
             self.runtime.group.add_up(squares)
         weight_norms, change_norms = squares.sqrt().chunk(2)
         trust = weight_norms.clamp(max=_MOST_LAMB_NORM) / change_norms
-        trust = torch.where((weight_norms > 0) & (change_norms > 0), trust, 1.0)
+        trust = _or_if_skipped(torch.where((weight_norms > 0) & (change_norms > 0), trust, 1.0), 0.0, verdict)
         for weight, change, factor in zip(weights, changes, trust, strict=True):
             weight.addcmul_(change, factor, value=-rate)
 
@@ -164,21 +191,27 @@ class Adafactor(Optimizer):
     def _is_divided(self, kind: str) -> bool:
         return kind == "exp_avg"
 
-    def _update(self, names: list[str], rate: float, decay: float) -> None:
-        settings, count = self.settings, float(self.updates)
+    def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None:
+        settings = self.settings
+        count: Any = self.updates.clamp(min=1.0) if verdict else float(self.updates)
         if settings.relative_step:
-            rate = min(1e-6 * count if settings.warmup_init else 1e-2, 1 / math.sqrt(count))
+            most = 1e-6 * count if settings.warmup_init else 1e-2
+            rate = count.rsqrt().clamp(max=most) if verdict else min(most, 1 / math.sqrt(count))
+        rate, novelty, renewal = (
+            _or_if_skipped(each, 0.0, verdict) for each in (rate, count**settings.decay_rate, 1 - settings.momentum)
+        )
         for name, weight, gradient in zip(names, *self._tensors(names), strict=True):
             parameter = self.parameters[name]
-            change = self._normalised(name, whole(gradient, parameter), count**settings.decay_rate)
+            change = self._normalised(name, whole(gradient, parameter), novelty)
+            change = _or_if_skipped(change, 0.0, verdict)  # before any update it would be zero over zero
             change /= (_root_mean_square(change) / settings.clip_threshold).clamp(min=1.0)
             size: Tensor | float = rate
             if settings.scale_parameter:
                 size = rate * _root_mean_square(whole(weight, parameter)).clamp(min=settings.scale_floor)
             change = share_of(change, parameter) * size
             if settings.momentum:
-                change = self._kept("exp_avg", name).lerp_(change, 1 - settings.momentum)
-            weight.mul_(1 - size * decay).sub_(change)
+                change = self._kept("exp_avg", name).lerp_(change, renewal)
+            weight.mul_(1 - size * decay).sub_(_or_if_skipped(change, 0.0, verdict))
 
     def _normalised(self, name: str, gradient: Tensor, novelty: float) -> Tensor:
         squares = gradient.square().add_(self.eps)
@@ -190,6 +223,10 @@ class Adafactor(Optimizer):
             return gradient * average("exp_avg_sq", squares).rsqrt()
         rows, columns = average("exp_avg_sq_row", squares.mean(-1)), average("exp_avg_sq_col", squares.mean(-2))
         return gradient * (rows / rows.mean(-1, keepdim=True)).rsqrt()[..., None] * columns.rsqrt()[..., None, :]
+
+
+def _or_if_skipped(value: Any, otherwise: float, verdict: Verdict | None) -> Any:
+    return torch.where(verdict.skip, otherwise, value) if verdict else value
 
 
 def _root_mean_square(tensor: Tensor) -> Tensor:

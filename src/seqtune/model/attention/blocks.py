@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from seqtune.model.attention.dense import additive, attend
 from seqtune.model.attention.pattern import Heads, Pattern
+from seqtune.runtime.device import to_device
 
 # Gathering copies the keys, so it pays only when it leaves out most of them.
 _LARGEST_SHARE_GATHERED = 0.4
@@ -41,8 +42,8 @@ class GatheredBlocks:
         self.block, self.count, self.open_tokens = block, count, (count - rows) * block
         # A row's open blocks come first. One with fewer than the most is filled up with closed ones, which are masked.
         chosen = np.argsort(~layout, axis=-1, kind="stable")[..., : layout.sum(-1).max()]
-        self.chosen = torch.as_tensor(chosen, device=device)
-        is_open = torch.as_tensor(np.take_along_axis(layout, chosen, -1).repeat(block, -1), device=device)
+        self.chosen = to_device(chosen, device)
+        is_open = to_device(np.take_along_axis(layout, chosen, -1).repeat(block, -1), device)
 
         inside = torch.arange(block, device=device)
         keys = (self.chosen[..., None] * block + inside).flatten(2)[:, :, None]
@@ -51,7 +52,7 @@ class GatheredBlocks:
         if pattern.window is not None:
             queries = queries + inside[:, None]
             seen = seen & ((keys - queries).abs() <= pattern.window)
-        ends = torch.as_tensor(lengths, device=device).view(-1, 1, 1, 1, 1)
+        ends = to_device(lengths, device).view(-1, 1, 1, 1, 1)
         # Padding may see padding, so that no row of scores is empty.
         self.mask = additive(seen & ((keys < ends) | (queries >= ends))).flatten(0, 1)
         self.open_mask = additive(torch.arange(int(lengths.max()), device=device) < ends[:, 0])

@@ -11,10 +11,11 @@ from seqtune.model.attention.blocks import plan_blocks
 from seqtune.model.attention.dense import additive, attend
 from seqtune.model.attention.pattern import Heads, Pattern
 from seqtune.model.batch import owners, places
+from seqtune.runtime.device import to_device
 
 # Starting another group costs about as much as this many wasted query-key scores.
 _CPU_GROUP_COST = 3000
-_GPU_GROUP_COST = 2_000_000
+_GPU_GROUP_COST = 4_000_000
 
 
 class Padding:
@@ -29,7 +30,7 @@ class Padding:
             sources = np.repeat(np.cumsum(lengths) - lengths, self.length)
             sources[slots] = np.arange(self.tokens)
             real = np.arange(self.length) < lengths[:, None, None, None]
-            self._slots, self._sources, self.real = (torch.as_tensor(a, device=device) for a in (slots, sources, real))
+            self._slots, self._sources, self.real = (to_device(a, device) for a in (slots, sources, real))
 
     def pad(self, rows: Tensor, parts: int, heads: int) -> list[Tensor]:
         """(tokens, parts * heads * size) -> `parts` of (count, heads, length, size)"""
@@ -106,7 +107,7 @@ def _masked(pattern: Pattern, keys: Padding) -> Callable[..., Tensor]:
         seen = seen & (distances.abs() <= pattern.window)
     if pattern.layout is not None:
         count, blocks = -(-length // pattern.block), positions // pattern.block
-        seen = seen & torch.as_tensor(pattern.layout[:, :count, :count], device=pattern.device)[:, blocks][:, :, blocks]
+        seen = seen & to_device(pattern.layout[:, :count, :count], pattern.device)[:, blocks][:, :, blocks]
     if keys.real is not None and not pattern.causal:
         seen = seen & (keys.real | ~keys.real.mT)  # padding may see padding, so that no row of scores is empty
     mask = additive(seen)

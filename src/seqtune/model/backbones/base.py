@@ -48,6 +48,11 @@ class Backbone(nn.Module, ABC):
     def vocabulary_size(self) -> int:
         return self.words.num_embeddings
 
+    @property
+    @abstractmethod
+    def logit_count(self) -> int:
+        """How many logits it gives for a token: none without its language head."""
+
     @abstractmethod
     def forward(self, batch: PackedBatch, wanted: Tensor | None = None, layer: int | None = None) -> Tensor:
         """The states after `layer`, (tokens, width), or those of the `wanted` tokens. Layer 0 is the embeddings."""

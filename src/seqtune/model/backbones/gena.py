@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,7 @@ class Gena(Bert):
 
     frequencies: Tensor
     layout: Tensor | None
+    _host_copy: tuple[Tensor, int, np.ndarray] | None = None
 
     def __init__(self, config: dict[str, Any]) -> None:
         norm_first, sparse = bool(config.get("pre_layer_norm")), bool(config.get("sparse_config_cls"))
@@ -64,11 +66,19 @@ class Gena(Bert):
 
     def sights(self, batch: PackedBatch) -> list[Sight]:
         layers, turns = self.encoder.config, None
-        layout = None if self.layout is None else self.layout.cpu().numpy() != 0
+        layout = self._layout_on_host()
         attention = plan_attention(Pattern(batch.lengths, batch.device, layout=layout, block=self.bigbird["block"]))
         if layers.rotary_size:
             turns = rotary.rotation_table(batch.positions, self.frequencies, layers.heads, layers.head_size)
         return [Sight(attention, turns)] * self.depth
+
+    def _layout_on_host(self) -> np.ndarray | None:
+        """Fetched again only when it has changed, since fetching waits for a GPU."""
+        if (layout := self.layout) is None:
+            return None
+        if self._host_copy is None or self._host_copy[0] is not layout or self._host_copy[1] != layout._version:
+            self._host_copy = layout, layout._version, layout.cpu().numpy() != 0
+        return self._host_copy[2]
 
     def lengthened(self, name: str, tensor: Tensor) -> Tensor:
         if name != "layout" or self.layout is None or len(tensor) != len(self.layout):

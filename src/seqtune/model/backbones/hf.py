@@ -85,6 +85,10 @@ class Padded(Backbone):
         return self.model.get_input_embeddings()
 
     @property
+    def logit_count(self) -> int:
+        return self.vocabulary_size if self.language_head else 0
+
+    @property
     def _prefix(self) -> str:
         return f"{self.model.base_model_prefix}."
 

@@ -66,6 +66,10 @@ class NativeBackbone(Backbone):
     @abstractmethod
     def embed(self, batch: PackedBatch, positions: Tensor) -> Tensor: ...
 
+    @property
+    def logit_count(self) -> int:
+        return 0 if self.head is None else self.vocabulary_size
+
     def embed_target(self, batch: PackedBatch, positions: Tensor) -> Tensor:
         return self.embed(batch, positions)
 

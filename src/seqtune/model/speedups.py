@@ -1,0 +1,57 @@
+"""Switch on what makes training faster and leaves its result the same: fused layers, and replayed ones."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqtune.errors import UserError
+from seqtune.model.layer import Layer
+from seqtune.model.replay import Replay
+from seqtune.model.stack import Stack
+from seqtune.runtime.device import Runtime
+
+
+def speed_up(network: nn.Module, runtime: Runtime, *, compiled: bool) -> None:
+    """For a network that is on its device, and whose parameters are all in place."""
+    if compiled and runtime.group.size > 1:
+        torch._dynamo.config.optimize_ddp = False  # it would cut up each layer, and they are apart already
+    for module in network.modules():
+        if isinstance(module, Layer) and compiled:
+            module.fuse = _fused
+        if isinstance(module, Stack) and runtime.device.type == "cuda" and not runtime.sharded:
+            module.replay = Replay(module.layers, module.config, next(module.parameters()).device)
+
+
+def give_up_replays(network: nn.Module) -> None:
+    """Free the memory that their graphs hold."""
+    for module in network.modules():
+        if isinstance(module, Stack):
+            module.replay = None
+
+
+@cache
+def _fused(work: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """One compilation serves every layer of one shape, and any number of tokens."""
+    # Left to itself, the compiler fuses a norm's two sums only above some size, and so compiles again on passing it.
+    always_fuse = "triton.mix_order_reduction_non_strict_mode"
+    options: Any = {always_fuse: True} if always_fuse in torch._inductor.list_options() else {}
+    compiled = torch.compile(work, dynamic=False, options=options)
+
+    def run(layer: Layer, hidden: Tensor, *others: Any) -> Tensor:
+        if len(hidden) < 2:  # torch would compile this size apart
+            return work(layer, hidden, *others)
+        for each in (hidden, *others):
+            if isinstance(each, Tensor):
+                torch._dynamo.maybe_mark_dynamic(each, 0)
+        try:
+            return compiled(layer, hidden, *others)
+        except torch._dynamo.exc.ShortenTraceback as error:
+            if "out of memory" in str(error):
+                raise
+            problem = f"torch.compile does not work here: {str(error).splitlines()[0]}"
+            raise UserError(problem, "Install a C++ compiler, or leave out runtime.compile.") from error
+
+    return run
