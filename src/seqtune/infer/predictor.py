@@ -118,7 +118,8 @@ class Predictor:
         return backbone.to(self._runtime_for(backbone).device)
 
     def _runtime_for(self, backbone: Backbone) -> Runtime:
-        self.runtime = choose_runtime(self._settings, backbone.width, backbone.depth, training=False, group=self._group)
+        shape, logits = (backbone.width, backbone.depth), backbone.logit_count
+        self.runtime = choose_runtime(self._settings, *shape, training=False, group=self._group, vocabulary=logits)
         return self.runtime
 
     def load_weights(self) -> None:

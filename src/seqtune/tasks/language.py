@@ -5,12 +5,12 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from seqtune.data.examples import Examples
 from seqtune.metrics import Scores
 from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch, owners
+from seqtune.model.cross_entropy import cross_entropies, cross_entropy_sum
 from seqtune.model.generate import generate
 from seqtune.model.network import Network
 from seqtune.recipe.model import GenerationSettings
@@ -41,11 +41,11 @@ class LanguageTask(Task):
         return LanguageModel(backbone)
 
     def loss_sums(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {TOKENS: functional.cross_entropy(outputs.float(), batch.targets, reduction="sum")}
+        return {TOKENS: cross_entropy_sum(outputs, batch.targets)}
 
     def assess(self, outputs: Tensor, batch: Batch) -> np.ndarray:
         assert batch.terms is not None
-        losses = functional.cross_entropy(outputs.float(), batch.targets, reduction="none")
+        losses = cross_entropies(outputs, batch.targets)
         return row_sums(losses, outputs.argmax(dim=1) == batch.targets, batch.terms)
 
     def evaluate(self, assessed: np.ndarray, examples: Examples, rows: np.ndarray) -> Evaluation:

@@ -14,6 +14,7 @@ from seqtune.errors import UserError
 from seqtune.infer import saved
 from seqtune.model.lora import Adapters
 from seqtune.model.network import Headed, Network
+from seqtune.model.speedups import speed_up
 from seqtune.recipe import Recipe
 from seqtune.runtime.device import Runtime, choose_device, choose_runtime
 from seqtune.runtime.group import ALONE, Group
@@ -73,10 +74,12 @@ def build_job(
         _add_adapters(network, recipe)
     freeze(network, recipe)
 
-    runtime = choose_runtime(recipe.runtime, network.backbone.width, network.backbone.depth, training=True, group=group)
+    shape, logits = (network.backbone.width, network.backbone.depth), network.backbones[-1].logit_count
+    runtime = choose_runtime(recipe.runtime, *shape, training=True, group=group, vocabulary=logits)
     for backbone in network.backbones:
         backbone.recompute = runtime.sharded if recipe.runtime.recompute is None else recipe.runtime.recompute
     parallel = Parallel(network.train(), network.blocks(), runtime, training=True)
+    speed_up(network, runtime, compiled=recipe.runtime.compile)
     optimizer = make_optimizer(parameter_groups(network, recipe), recipe.optimizer, runtime)
     plan = Plan(prepared.sources, rounds or prepared.rounds, training.batch_size, training.drop_last, recipe.seed)
     scale = LossScale(runtime.device, enabled=runtime.precision == "fp16")
