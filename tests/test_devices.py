@@ -1,12 +1,15 @@
 """Choosing hardware, and the same results on each kind that is present."""
 
+from functools import cache
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from helpers import RESIDUES, gc_table, job_of, sentences, sequences
 
 from seqtune import UserError
-from seqtune.model import network
+from seqtune.model import network, speedups
 from seqtune.model.batch import PackedBatch
 from seqtune.recipe import RuntimeSettings
 from seqtune.runtime import device
@@ -91,3 +94,29 @@ def test_recomputing_a_long_row_replays_its_dropout(models, monkeypatch, name):
     recomputed = gradient()
     monkeypatch.setattr(network, "checkpoint", lambda function, tokens, **options: function(tokens))
     torch.testing.assert_close(recomputed, gradient())
+
+
+def test_a_gpus_budget_leaves_room_for_the_logits(monkeypatch):
+    monkeypatch.setattr(device, "choose_device", lambda *arguments: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(total_memory=2**34))
+    plain, multilingual = (
+        device.choose_runtime(RuntimeSettings(precision="fp32"), 512, 8, training=True, vocabulary=size)
+        for size in (0, 250_000)
+    )
+    assert plain.micro_batch_tokens * 250_000 * 4 > 2**34 > multilingual.micro_batch_tokens * 250_000 * 4 * 4
+
+
+def test_compiled_layers_give_the_same_losses_and_compile_once_for_all_batches(models, monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", lambda work, dynamic, options: compile(work, dynamic=dynamic, backend=counting)
+    )
+    monkeypatch.setattr(speedups, "_fused", cache(speedups._fused.__wrapped__))
+    found = losses(models, "esm", sets={"runtime.compile": True})
+    assert len(graphs) == 2  # before attention, and after it
+    assert found == pytest.approx(losses(models, "esm"), rel=1e-4)

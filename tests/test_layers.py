@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tiny_models import new_model, random_pack
 from torch.nn import functional
 
-from seqtune.model import linear
+from seqtune.model import cross_entropy, linear
 from seqtune.model.attention import Heads, Pattern, plan_attention
 from seqtune.model.attention.blocks import GatheredBlocks
 from seqtune.model.dropout import add_dropped, dropout
@@ -126,3 +126,28 @@ def test_scratch_model_never_looks_across_packed_sequences(stride):
         [gradient] = torch.autograd.grad(states[own].sin().sum(), embedded, retain_graph=True)
         assert gradient[own].abs().sum() > 0
         assert gradient[~own].abs().sum() == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_cross_entropy_in_pieces_is_exact_even_for_huge_or_certain_logits(monkeypatch, dtype):
+    monkeypatch.setattr(cross_entropy, "_PIECE", 100)
+    torch.manual_seed(0)
+    logits, targets = torch.randn(11, 30) * 3, torch.randint(30, (11,))
+    logits[0] *= 1e3
+    logits[1, targets[1]] = 15
+    ours, exact = logits.to(dtype).requires_grad_(), logits.to(dtype).detach().double().requires_grad_()
+    found, expected = (
+        cross_entropy.InPieces.apply(ours, targets),
+        functional.cross_entropy(exact, targets, reduction="none"),
+    )
+    (found / 7 + expected.sum() / 7).backward()
+    assert found.item() == pytest.approx(expected.sum().item(), rel=1e-6)
+    torch.testing.assert_close(cross_entropy.cross_entropies(ours, targets).double(), expected, atol=1e-6, rtol=1e-6)
+    torch.testing.assert_close(ours.grad.double(), exact.grad, atol=1e-7, rtol=0.01)
+
+
+@given(st.integers(1, 10**6))
+def test_a_coarse_size_adds_under_a_quarter(count):
+    size = linear.coarse_size(count, 1)
+    assert count <= size < 1.25 * count
+    assert size // (size & -size) < 8
