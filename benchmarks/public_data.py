@@ -1,6 +1,8 @@
 """The public data sets that the benchmarks use, as arguments for `seqtune.train`."""
 
 import csv
+import gzip
+import json
 from pathlib import Path
 from typing import Any
 
@@ -28,3 +30,15 @@ def ready_split(folder: Path, train: str, valid: str, test: str) -> dict[str, An
 def stsb_training_pairs(data: Path) -> dict[str, list[Any]]:
     table = read_table(str(data / "stsb" / "stsb-en-train.csv.gz"))
     return {"first": table.text("1"), "second": table.text("2"), "label": list(map(float, table.text("3")))}
+
+
+def wikitext2_lines(data: Path) -> dict[str, list[str]]:
+    with gzip.open(data / "wikitext2" / "valid.txt.gz", "rt", encoding="utf-8") as stream:
+        return {"text": [line.strip() for line in stream if line.strip()]}
+
+
+def conala_training_pairs(data: Path) -> dict[str, list[str]]:
+    with gzip.open(data / "conala" / "conala-train.json.gz", "rt", encoding="utf-8") as stream:
+        rows = json.load(stream)
+    intents = [row["rewritten_intent"] or row["intent"] for row in rows]
+    return {"intent": intents, "label": [row["snippet"] for row in rows]}
