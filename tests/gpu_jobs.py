@@ -22,6 +22,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA de
 
 DNA, TEXTS = sequences(48, longest=200), sentences(48)
 _LABELS = {"a": [1, None, 0, 1, 1, 0] * 8, "b": [None, 1, 0, 0, 1, 1] * 8}
+_CLASSES = str.maketrans("ACGT", "wssw")
+_MUTANTS = [DNA[0][:place] + letter + DNA[0][place + 1 :] for place in range(12) for letter in "ACGT"]
 _PAIRS = {"in": TEXTS, "out": [text[:9] for text in TEXTS]}
 _TWO_LAYERS = {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64}
 _T5 = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_decoder_layers": 1, "num_heads": 2}
@@ -31,6 +33,8 @@ TASKS = {
     "windows": (gc_table(48, longest=200), {"target": "y", "max_length": 64}, {}),
     "classification": ({"text": TEXTS, "y": list("xyz") * 16}, {"target": "y"}, {"model.pooling": "first"}),
     "multilabel": ({"sequence": DNA} | _LABELS, {"target": ["a", "b"]}, {}),
+    "tokens": ({"sequence": DNA, "y": [row.translate(_CLASSES) for row in DNA]}, {"target": "y", "task": "tokens"}, {}),
+    "mutants": ({"sequence": _MUTANTS, "y": gc_table(48)["y"]}, {"target": "y"}, {"model.pooling": "mutated"}),
     "mlm": ({"sequence": DNA}, {"task": "mlm"}, {}),
     "clm": ({"sequence": DNA}, {"task": "clm"}, {}),
     "gpt2": (

@@ -31,6 +31,7 @@ OPTIMIZERS = {
     "adafactor": {"optimizer.name": "adafactor", "optimizer.momentum": 0.5},
     "relative": {"optimizer.name": "adafactor", "optimizer.relative_step": True, "optimizer.scale_parameter": True},
 }
+NAMES = [*TASKS, "esm", "lora", "frozen", "bert"]
 REPEATABLE = {"runtime.deterministic": True}
 
 
@@ -39,6 +40,8 @@ def tasks(models):
     proteins = {"sequence": sequences(48, RESIDUES, longest=120), "y": gc_table(48)["y"]}
     return TASKS | {
         "esm": (proteins, {"target": "y", "model": models["esm"]}, {}),
+        "lora": (proteins, {"target": "y", "model": models["esm"], "method": "lora"}, {}),
+        "frozen": (proteins, {"target": "y", "model": models["esm"], "method": "frozen"}, {}),
         "bert": ({"text": TEXTS}, {"task": "mlm", "model": models["bert"], "max_length": 16}, {}),
     }
 
@@ -52,7 +55,7 @@ def assert_follows(found, expected, tolerance):
     torch.testing.assert_close(found[:, 1], expected[:, 1], rtol=5 * tolerance, atol=0)
 
 
-@pytest.mark.parametrize("task", [*TASKS, "esm", "bert"])
+@pytest.mark.parametrize("task", NAMES)
 def test_every_task_follows_the_cpu(tasks, task):
     flags = {"dropout": 0, "lr": 1e-4}
     expected = numbers(job_for(tasks[task], device="cpu", precision="fp32", **flags))
@@ -77,7 +80,7 @@ def test_each_optimizer_moves_and_skips_as_on_the_cpu(name):
 @pytest.mark.parametrize(
     ("task", "precision", "optimizer"),
     [
-        *((task, "bf16", "adamw") for task in [*TASKS, "esm", "bert"]),
+        *((task, "bf16", "adamw") for task in NAMES),
         *(("mlm", "fp16", optimizer) for optimizer in OPTIMIZERS),
         ("seq2seq", "fp32", "adamw"),
     ],
@@ -103,7 +106,7 @@ def test_fp16_lowers_its_scale_until_nothing_overflows():
     assert job.loss_scale.value < 2**26
 
 
-@pytest.mark.parametrize("task", ["regression", "clm", "electra", "seq2seq", "esm", "bert"])
+@pytest.mark.parametrize("task", ["regression", "clm", "electra", "seq2seq", "esm", "lora", "bert"])
 @pytest.mark.parametrize("budget", [None, 100])
 def test_replayed_layers_give_exactly_what_plain_ones_give_with_dropout(tasks, task, budget, monkeypatch):
     sets = REPEATABLE | {"runtime.micro_batch_tokens": budget}

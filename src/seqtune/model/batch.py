@@ -27,7 +27,9 @@ class PackedBatch:
     @classmethod
     def from_pack(cls, pack: Pack, device: torch.device) -> "PackedBatch":
         tokens, segments = (to_device(ids, device, torch.int64) for ids in (pack.tokens, pack.segments))
-        return cls(tokens, segments, to_device(pack.special, device), pack.lengths, pack.windows)
+        batch = cls(tokens, segments, to_device(pack.special, device), pack.lengths, pack.windows)
+        vars(batch)["tokens_on_host"] = pack.tokens  # so that nothing waits to fetch them back
+        return batch
 
     @classmethod
     def of_tokens(cls, tokens: Tensor, lengths: np.ndarray) -> "PackedBatch":
@@ -38,6 +40,10 @@ class PackedBatch:
     @property
     def device(self) -> torch.device:
         return self.tokens.device
+
+    @cached_property
+    def tokens_on_host(self) -> np.ndarray:
+        return self.tokens.cpu().numpy()
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -95,7 +94,6 @@ class Layer(nn.Module):
     def __init__(self, config: LayerConfig) -> None:
         super().__init__()
         self.config = config
-        self.fuse: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] | None = None  # compiles a method
         width, inner, bias = config.width, config.heads * config.head_size, config.attention_bias
         self.query, self.key, self.value = (Linear(width, inner, bias) for _ in range(3))
         self.attention_out = Linear(inner, width, bias)
@@ -117,11 +115,7 @@ class Layer(nn.Module):
         scale = config.head_size**-0.5 if config.scaled else 1.0
         heads = Heads(config.heads, scale, self._rate(config.attention_dropout))
 
-        before, after = Layer.before_attention, Layer.after_attention
-        if self.fuse and self.training and torch.is_grad_enabled():  # other passes would not repay their compilation
-            before, after = self.fuse(before), self.fuse(after)
-
-        mixed = sight.attention(before(self, hidden, sight.turns), heads)
+        mixed = sight.attention(self.before_attention(hidden, sight.turns), heads)
         norm, out = self.attention_norm, self.attention_out
         if sight.cross_attention is not None:
             hidden = self._add(hidden, out(mixed), norm, config.attention_out_dropout)
@@ -130,7 +124,7 @@ class Layer(nn.Module):
             mixed = sight.cross_attention(self.cross_query(self._input(hidden, norm)), heads, key_value)
         if wanted is not None:  # no token looks at another from here on
             hidden, mixed = hidden.index_select(0, wanted), mixed.index_select(0, wanted)
-        return after(self, hidden, mixed, out, norm)
+        return self.after_attention(hidden, mixed, out, norm)
 
     def before_attention(self, hidden: Tensor, turns: Tensor | None) -> Tensor:
         """Each token's query, key and value, side by side."""

@@ -26,7 +26,7 @@ class Parent:
     def pooled(self, batch: PackedBatch, pooling: str) -> tuple[np.ndarray, np.ndarray]:
         """The tokens of the pack to pool, and how many of them each row has."""
         ends = batch.offsets[np.cumsum(batch.windows)]
-        rows = np.split(batch.tokens.cpu().numpy(), ends[:-1])
+        rows = np.split(batch.tokens_on_host, ends[:-1])
         found = [self._variable(row) if pooling == "variable" else self._mutated(row) for row in rows]
         counts = np.array([len(each) for each in found])
         return np.concatenate(found) + np.repeat([0, *ends[:-1]], counts), counts

@@ -43,12 +43,26 @@ class _Ticket:
     """Lives from a replayed forward pass until its backward pass."""
 
 
+class Layers(nn.Module):
+    """Owns every parameter that a pass through the layers reads."""
+
+    def __init__(self, layers: nn.ModuleList, adapters: nn.Module | None) -> None:
+        super().__init__()
+        self.each, self.adapters = layers, adapters
+
+    def forward(self, hidden: Tensor, sights: Sequence[Sight]) -> Tensor:
+        for layer, sight in zip(self.each, sights, strict=True):
+            hidden = layer(hidden, sight)
+        return hidden
+
+
 class Replay:
-    def __init__(self, layers: nn.ModuleList, config: LayerConfig, device: torch.device) -> None:
-        self.layers, self.config, self.device = layers, config, device
-        self.weights = [weight for weight in layers.parameters() if weight.requires_grad]
-        room = torch.cuda.get_device_properties(device).total_memory * _MEMORY_SHARE
-        numbers = min(_MOST_NUMBERS, room / (ACTIVATION_BYTES * len(layers)))
+    def __init__(self, layers: Layers, config: LayerConfig) -> None:
+        self.layers, self.config, self.device = layers, config, next(layers.parameters()).device
+        self._named_weights = {name: weight for name, weight in layers.named_parameters() if weight.requires_grad}
+        self.weights = list(self._named_weights.values())
+        room = torch.cuda.get_device_properties(self.device).total_memory * _MEMORY_SHARE
+        numbers = min(_MOST_NUMBERS, room / (ACTIVATION_BYTES * len(layers.each)))
         fits = 0 < 2 * sum(weight.nbytes for weight in self.weights) <= room
         self.most_rows = int(numbers / config.width) * fits
         self.recordings: dict[Hashable, _Recording] = {}
@@ -86,8 +100,7 @@ class Replay:
                 kept.copy_(new)
             hidden = _Replayed.apply(self, recording, hidden, *self.weights)
         else:
-            for layer, sight in zip(self.layers, sights, strict=True):
-                hidden = layer(hidden, sight)
+            hidden = self.layers(hidden, sights)
         return hidden[:tokens]
 
     @cached_property
@@ -112,17 +125,12 @@ class Replay:
 
         def forward() -> tuple[Tensor, list[Tensor]]:
             # Stand-ins on the same memory, since autograd has tied the real parameters to the main stream.
-            states = first = inputs.detach().requires_grad_(hidden.requires_grad)
-            leaves: list[Tensor] = []
-            for layer, sight in zip(self.layers, sights, strict=True):
-                own = {
-                    name: nn.Parameter(each.detach()) for name, each in layer.named_parameters() if each.requires_grad
-                }
-                states = torch.func.functional_call(layer, own, (states, sight))
-                leaves += own.values()
+            first = inputs.detach().requires_grad_(hidden.requires_grad)
+            own = {name: nn.Parameter(weight.detach()) for name, weight in self._named_weights.items()}
+            states = torch.func.functional_call(self.layers, own, (first, sights))
             torch.clear_autocast_cache()
             exchange.copy_(states.detach())
-            return states, leaves + [first] * first.requires_grad
+            return states, [*own.values(), *[first] * first.requires_grad]
 
         def backward(states: Tensor, leaves: list[Tensor]) -> None:
             with torch.autocast("cuda", enabled=False):

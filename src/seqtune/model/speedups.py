@@ -1,31 +1,34 @@
 """Switch on what makes training faster and leaves its result the same: fused layers, and replayed ones."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqtune.errors import UserError
 from seqtune.model.layer import Layer
-from seqtune.model.replay import Replay
+from seqtune.model.network import Network
+from seqtune.model.replay import Layers, Replay
 from seqtune.model.stack import Stack
 from seqtune.runtime.device import Runtime
 
 
-def speed_up(network: nn.Module, runtime: Runtime, *, compiled: bool) -> None:
+def speed_up(network: Network, runtime: Runtime, *, compiled: bool) -> None:
     """For a network that is on its device, and whose parameters are all in place."""
+    compiled = compiled and network.adapters is None  # the compiler cannot tell layers apart by their hooks
     if compiled and runtime.group.size > 1:
         torch._dynamo.config.optimize_ddp = False  # it would cut up each layer, and they are apart already
     for module in network.modules():
         if isinstance(module, Layer) and compiled:
-            module.fuse = _fused
+            for work in (Layer.before_attention, Layer.after_attention):
+                setattr(module, work.__name__, partial(_fused(work), module))
         if isinstance(module, Stack) and runtime.device.type == "cuda" and not runtime.sharded:
-            module.replay = Replay(module.layers, module.config, next(module.parameters()).device)
+            module.replay = Replay(Layers(module.layers, network.adapters), module.config)
 
 
-def give_up_replays(network: nn.Module) -> None:
+def give_up_replays(network: Network) -> None:
     """Free the memory that their graphs hold."""
     for module in network.modules():
         if isinstance(module, Stack):
@@ -41,7 +44,8 @@ def _fused(work: Callable[..., Tensor]) -> Callable[..., Tensor]:
     compiled = torch.compile(work, dynamic=False, options=options)
 
     def run(layer: Layer, hidden: Tensor, *others: Any) -> Tensor:
-        if len(hidden) < 2:  # torch would compile this size apart
+        # Evaluation and a lone row would each be compiled apart, and not repay it.
+        if not (layer.training and torch.is_grad_enabled()) or len(hidden) < 2:
             return work(layer, hidden, *others)
         for each in (hidden, *others):
             if isinstance(each, Tensor):

@@ -14,6 +14,7 @@ from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch
 from seqtune.model.heads import discriminator_head
 from seqtune.model.network import Network
+from seqtune.runtime.device import to_device
 from seqtune.tasks.base import Batch, Evaluation
 from seqtune.tasks.language import TOKENS, row_sums, token_scores
 from seqtune.tasks.masked import MaskedLanguageModel
@@ -57,7 +58,7 @@ class Electra(MaskedLanguageModel):
         tokens[chosen] = self.tokenizer.special_ids["mask"]
         masked = PackedBatch.from_pack(replace(pack, tokens=tokens), device)
         originals = masked.index(pack.tokens[chosen])
-        draws = torch.from_numpy(draw("sample")).float().to(device, non_blocking=True)
+        draws = to_device(draw("sample"), device, torch.float32)
         counts = {TOKENS: float(len(chosen)), _REPLACED: float(len(tokens))}
         return Batch((masked, masked.index(chosen), originals, draws), originals, counts, terms)
 

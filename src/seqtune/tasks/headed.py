@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from seqtune.data.examples import Encoded, Vectors
+from seqtune.runtime.device import to_device
 from seqtune.tasks.base import Task
 
 LOSS = "loss"
@@ -22,5 +23,5 @@ class HeadedTask(Task):
 
     def inputs(self, encoded: Encoded, rows: np.ndarray, device: torch.device) -> tuple[Any, ...]:
         if isinstance(encoded, Vectors):
-            return (torch.as_tensor(encoded.of(rows), device=device),)
+            return (to_device(encoded.of(rows), device),)
         return self.read(encoded, rows, device)

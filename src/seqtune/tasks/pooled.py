@@ -14,6 +14,7 @@ from seqtune.model.batch import PackedBatch
 from seqtune.model.heads import make_head
 from seqtune.model.network import Network, Pooled
 from seqtune.model.parent import Parent
+from seqtune.runtime.device import to_device
 from seqtune.tasks.base import Batch, Call, Evaluation
 from seqtune.tasks.headed import LOSS, HeadedTask
 
@@ -45,7 +46,7 @@ class PooledTask(HeadedTask):
     def batch(self, examples: Examples, rows: np.ndarray, step: int, device: torch.device) -> Batch:
         assert examples.labels is not None
         targets, count = self.targets(examples.labels[rows])
-        return Batch(self.inputs(examples.encoded, rows, device), targets.to(device, non_blocking=True), {LOSS: count})
+        return Batch(self.inputs(examples.encoded, rows, device), to_device(targets.numpy(), device), {LOSS: count})
 
     def loss_sums(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         return {LOSS: self.loss_sum(outputs, batch.targets)}

@@ -13,6 +13,7 @@ from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch
 from seqtune.model.heads import make_head
 from seqtune.model.network import Network, Tagger
+from seqtune.runtime.device import to_device
 from seqtune.tasks.base import Batch, Call, Evaluation
 from seqtune.tasks.headed import LOSS, HeadedTask
 
@@ -39,7 +40,7 @@ class Tokens(HeadedTask):
         truth = examples.positions.truth(rows)
         targets = self._learnable(np.concatenate(list(truth)))
         counts, terms = {LOSS: float((targets != UNCOUNTED).sum())}, np.array([len(row) for row in truth])
-        return Batch(self.inputs(examples.encoded, rows, device), targets.to(device), counts, terms)
+        return Batch(self.inputs(examples.encoded, rows, device), to_device(targets.numpy(), device), counts, terms)
 
     def loss_sums(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         return {LOSS: functional.cross_entropy(outputs, batch.targets, ignore_index=UNCOUNTED, reduction="sum")}
