@@ -7,12 +7,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import codes, gc_share, gc_table, read_csv, sequences, stopping_at, weights_of, write_csv
+from helpers import codes, dataset_of, gc_share, gc_table, read_csv, sequences, stopping_at, weights_of, write_csv
 from scipy import stats
 from sklearn import metrics
 
 import seqtune
+from seqtune import checks
 from seqtune.runs import RunFolder
+from seqtune.splits import similarity
 from seqtune.training import scoring
 
 TABLE = gc_table(90)
@@ -125,4 +127,64 @@ def test_a_mirror_holds_each_member_and_the_whole(tmp_path):
 
 def test_folds_and_seeds_are_refused_together():
     with pytest.raises(seqtune.UserError, match="do not go together"):
-        seqtune.train(TABLE, folds=2, set={"data.seeds": 2}, **QUICK)
+        seqtune.train(TABLE, folds=2, seeds=2, **QUICK)
+
+
+def test_rows_are_clustered_once_for_all_folds():
+    with mock.patch.object(similarity, "links", wraps=similarity.links) as search:
+        seqtune.train(TABLE, folds=2, **QUICK | {"steps": 1})
+    assert search.call_count == 1
+
+
+def test_seeds_share_a_split_and_are_scored_as_one():
+    truth = np.array(TABLE["y"]) > 0.5
+    table = TABLE | {"y": truth.astype(int)}
+    run, alone = seqtune.train(table, seeds=2, seed=5, **QUICK), seqtune.train(table, seed=5, **QUICK)
+    members = [run.path / f"seed-{seed}" for seed in (5, 6)]
+    assert len({(path / "split.tsv").read_text() for path in (run.path, alone.path, *members)}) == 1
+    assert weights_of(alone) == weights_of(members[0]) != weights_of(members[1])
+    chances = [np.array(column(path / "predictions/test.csv", "p_1"), float) for path in (run.path, *members)]
+    assert chances[0] == pytest.approx((chances[1] + chances[2]) / 2)
+    rows = [int(name) - 1 for name in column(run.path / "predictions/test.csv", "id")]
+    assert run.metrics["test"]["auroc"] == pytest.approx(metrics.roc_auc_score(truth[rows], chances[0]))
+    assert [member["name"] for member in run.result["seeds"]["members"]] == ["seed-5", "seed-6"]
+    assert seqtune.train(table, model=run, **QUICK).result["steps"] == 4
+
+
+def test_a_parents_recipe_repeats_it():
+    run = seqtune.train(write_csv("a.csv", TABLE), folds=2, **QUICK)
+    assert weights_of(seqtune.train(recipe=run.path / "recipe.yaml", out="again", quiet=True)) == weights_of(run)
+
+
+@pytest.mark.parametrize("members", [{"folds": 2}, {"seeds": 2}])
+@pytest.mark.parametrize("task", ["tokens", "seq2seq", "multilabel"])
+def test_every_kind_of_label_is_gathered(task, members):
+    dna = sequences(40, shortest=6, longest=9)
+    labels = {
+        "tokens": ["x" * len(dna[0]), *(row.translate(str.maketrans("ACGT", "wssw")) for row in dna[1:])],
+        "seq2seq": [row[:2] for row in dna],
+        "multilabel": ["rare", *(";".join(sorted(set(row[:2]))) for row in dna[1:])],
+    }
+    table = {"sequence": dna, "y": labels[task]}
+    flags = QUICK | {"steps": 1, "baselines": True, "task": task, "model": "scratch:tiny"}
+    run = seqtune.train(table, **flags, **members)
+    assert run.result["comparison"]["split"] == "test"
+    [row] = seqtune.predict(run, dna[:1], quiet=True)["predictions"]
+    assert 0 <= row["spread"] <= 1
+    assert seqtune.evaluate(run, table, quiet=True)["metrics"].keys() == run.metrics["test"].keys()
+
+
+def test_language_models_of_several_seeds_hold_out_the_same_blocks():
+    Path("a.txt").write_text("\n".join(sequences(60)))
+    run = seqtune.train("a.txt", task="mlm", model="scratch:tiny", seeds=2, steps=1, quiet=True)
+    held_out = [
+        checks.prepare(
+            dataset_of("a.txt", {"data.split_seed": 0}, task="mlm", model="scratch:tiny", seed=seed), None, False
+        )
+        for seed in (0, 1)
+    ]
+    first, second = (each.encoded.pack(each.held_out(2)).tokens.tolist() for each in held_out)
+    assert first == second
+    losses = [member["metrics"]["test"]["loss"] for member in run.result["seeds"]["members"]]
+    assert run.metrics["test"]["loss"] == pytest.approx(np.mean(losses))
+    assert seqtune.evaluate(run, "a.txt", quiet=True)["rows"] == 60

@@ -37,6 +37,7 @@ _FLAGS: dict[str, Any] = {
     "batch_size": o.BatchSize,
     "lr": o.Rate,
     "seed": o.Seed,
+    "seeds": o.Seeds,
     "eval_every": o.EvalEvery,
     "log_every": o.LogEvery,
     "save_every": o.SaveEvery,

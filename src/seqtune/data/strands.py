@@ -1,5 +1,6 @@
 """DNA whose label is the same on both strands."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,32 +17,39 @@ _TASKS = ("regression", "classification", "multilabel")
 
 
 class BothStrands:
-    """Rows that are read on a strand drawn anew for each step. `pack` alone gives them as they are written."""
+    """Rows that are each read on one strand, drawn from the seed, the step and the row."""
 
     def __init__(self, forward: EncodedRows, reverse: EncodedRows, seed: int) -> None:
-        self.forward, self.reverse, self._seed = forward, reverse, seed
+        self.forward, self.reverse, self._seed, self.step = forward, reverse, seed, 0
         self.lengths, self.sizes = forward.lengths, np.maximum(forward.sizes, reverse.sizes)
-        self.pack, self._both = forward.pack, forward.followed_by(reverse)
+        self._both = forward.followed_by(reverse)
 
-    def pack_at(self, rows: np.ndarray, step: int) -> Pack:
-        flipped = seeds.uniform(rows, np.zeros_like(rows), self._seed, "strand", step) < 0.5
+    def pack(self, rows: np.ndarray) -> Pack:
+        flipped = seeds.uniform(rows, np.zeros_like(rows), self._seed, "strand", self.step) < 0.5
         return self._both.pack(rows + flipped * len(self.lengths))
 
 
-def pack_at(encoded: Encoded, rows: np.ndarray, step: int) -> Pack:
-    return encoded.pack_at(rows, step) if isinstance(encoded, BothStrands) else encoded.pack(rows)
+def at_step(encoded: Encoded, step: int) -> Encoded:
+    if isinstance(encoded, BothStrands):
+        encoded = copy.copy(encoded)
+        encoded.step = step
+    return encoded
 
 
 def other_strand(inputs: Sequence[Sequence[str]]) -> list[list[str]]:
     return [list(map(alphabets.reverse_complement, column)) for column in inputs]
 
 
-def refuse_unsuited(task: str, alphabet: str) -> None:
+def refuse_unsuited(recipe: Recipe) -> None:
+    task, alphabet = recipe.task, str(recipe.data.alphabet or "text")
     if alphabet != "dna":
         problem = f"--strands both is for DNA, and this is {alphabets.NAMES[alphabet]}."
         raise UserError(problem, "Leave it out." + " If it is DNA, train with --alphabet dna." * (alphabet == "rna"))
     if task not in _TASKS:
         raise UserError(f"--strands both is for {', '.join(_TASKS)}, not {task}.", "Leave it out.")
+    if recipe.model.parent:
+        problem = f"model.pooling is {recipe.model.pooling}, which follows the positions of one strand."
+        raise UserError(problem, "Leave out --strands both, or train with --set model.pooling=mean.")
 
 
 def on_strands(examples: Examples, inputs: Sequence[Sequence[str]], recipe: Recipe, tokenizer: Tokenizer) -> Examples:
@@ -49,7 +57,7 @@ def on_strands(examples: Examples, inputs: Sequence[Sequence[str]], recipe: Reci
     data, forward = recipe.data, examples.encoded
     if data.strands == "forward":
         return examples
-    refuse_unsuited(str(recipe.task), str(data.alphabet))
+    refuse_unsuited(recipe)
     assert isinstance(forward, EncodedRows)
     pooling = str(recipe.model.pooling)
     reverse = encode_rows(tokenizer, other_strand(inputs), "dna", forward.max_length, data.long, pooling)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqtune.data.labels.base import as_cells
+from seqtune.data.labels.base import Choices, as_cells
 from seqtune.infer.saved import Card
 
 
@@ -21,16 +21,16 @@ class Answers:
         return self.card.calibration.probabilities(self.raw) if self.card.calibration else self.raw
 
     def decoded(self) -> np.ndarray:
-        return self.card.labels.decode(self._decided()) if self.card.labels else self.raw
+        labels, calibration, values = self.card.labels, self.card.calibration, self.values
+        if calibration and isinstance(labels, Choices):
+            return labels.decode(values, calibration.decisions(values))
+        return labels.decode(values) if labels else values
 
     def columns(self) -> dict[str, list[Any]]:
-        if self.card.labels is None:
-            return {"prediction": self.raw.tolist()}
-        columns = self.card.labels.columns(self.values)
-        if self.card.calibration:
-            decided = self.card.labels.columns(self._decided())
-            columns |= {name: cells for name, cells in decided.items() if name.startswith("prediction")}
-        return columns
+        labels, calibration, values = self.card.labels, self.card.calibration, self.values
+        if calibration and isinstance(labels, Choices):
+            return labels.columns(values, calibration.decisions(values))
+        return labels.columns(values) if labels else {"prediction": values.tolist()}
 
     def doubts(self, margins: np.ndarray) -> dict[str, list[Any]]:
         """The columns that say how sure these answers are. `margins` is empty where there are no intervals."""
@@ -41,10 +41,3 @@ class Answers:
             for each, column in zip(names, values.T, strict=True):
                 columns[each] = [None] * len(column) if np.isnan(column).any() else list(as_cells(column))
         return columns
-
-    def _decided(self) -> np.ndarray:
-        """The values; or, where thresholds decide, 1 for each class or label chosen and 0 for the rest."""
-        if self.card.calibration is None:
-            return self.values
-        decisions = self.card.calibration.decisions(self.values)
-        return decisions if decisions.ndim == 2 else decisions[:, None] == np.arange(self.raw.shape[1])

@@ -130,7 +130,7 @@ class Predictor:
     def read_strands(self, which: str) -> None:
         """In place of the strands that it was trained on."""
         if which == "both":
-            strands.refuse_unsuited(self.trained.task, self._cleaner.alphabet)
+            strands.refuse_unsuited(self.trained.recipe)
         for member in self.members:
             member.strands = which
 

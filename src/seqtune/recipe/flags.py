@@ -13,6 +13,7 @@ FLAGS = {
     "alphabet": "data.alphabet",
     "split": "data.split",
     "folds": "data.folds",
+    "seeds": "data.seeds",
     "similarity": "data.similarity",
     "max_length": "data.max_length",
     "long": "data.long",

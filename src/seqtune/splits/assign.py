@@ -1,5 +1,7 @@
 """Give each row its split and its group, in the way that the recipe asks for, and find what leaks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from seqtune.data.table import Rows
@@ -16,6 +18,7 @@ _AUTOMATIC = ("auto", "similarity", "position", "random")
 
 def assign(request: Request) -> Split:
     data = request.data
+    request = request if data.split_seed is None else replace(request, seed=data.split_seed)
     how, _, column = data.split.partition(":")
     _refuse_conflicts(request)
     parts = _as_given(request)

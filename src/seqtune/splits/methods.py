@@ -125,7 +125,9 @@ class Divider:
         pieces = clusters.pieces(distinct, copies[links], max(2, distinct // _PIECES))[copies]
         if self._can_divide(pieces):
             division = self._by(pieces, "stretches of related rows kept together")
-            _, related = relations.nearest(free[division.parts == TRAIN], free[division.parts != TRAIN])
+            # Every fold must come to the same choice, so all of them judge it by the first.
+            held_out = division.parts != TRAIN if division.folds is None else division.folds == 1
+            _, related = relations.nearest(free[~held_out], free[held_out])
             if len(related) and related.mean() <= 0.5:
                 message = f"{reason} It is cut into stretches, and only rows at a cut have relatives in another split."
                 return replace(division, notices=[Notice("split-fallback", 1, message)])

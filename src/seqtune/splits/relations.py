@@ -1,7 +1,11 @@
 """What kind of kinship there is among a data set's rows, and which rows it joins."""
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -13,6 +17,28 @@ from seqtune.splits.letters import RULES
 
 _SAMPLE_ROWS = 2000
 _FEW_EDITS = 5
+
+_found: ContextVar[dict[bytes, np.ndarray] | None] = ContextVar("links found", default=None)
+
+
+@contextmanager
+def clustering_once() -> Iterator[None]:
+    """For several splits of the same rows, as in a cross-validation: a search is not repeated while this lasts."""
+    before = _found.set({})
+    try:
+        yield
+    finally:
+        _found.reset(before)
+
+
+def _links(sequences: list[str], alphabet: str, identity: float | None, program: str) -> np.ndarray:
+    search = mmseqs.links if program == "mmseqs2" else similarity.links
+    if (found := _found.get()) is None:
+        return search(sequences, alphabet, identity)
+    key = hashlib.sha256(json.dumps([sequences, alphabet, identity, program]).encode()).digest()
+    if key not in found:
+        found[key] = search(sequences, alphabet, identity)
+    return found[key]
 
 
 class Relations:
@@ -46,8 +72,7 @@ class Relations:
         cores = [core for column in self.columns for core in self._cores.of([column[row] for row in chosen])]
         place, numbers = np.tile(np.arange(len(rows)), len(self.columns)), shares.number_groups(cores)
         first = place[np.unique(numbers, return_index=True)[1]]
-        search = mmseqs.links if program == "mmseqs2" else similarity.links
-        near = first[search(list(dict.fromkeys(cores)), self.alphabet, self._data.identity)]
+        near = first[_links(list(dict.fromkeys(cores)), self.alphabet, self._data.identity, program)]
         copies = shares.renumber(self.copies[rows])
         first_copy = np.unique(copies, return_index=True)[1][copies]
         found = np.concatenate([near, np.column_stack([place, first[numbers]]), np.c_[place[: len(rows)], first_copy]])

@@ -9,6 +9,7 @@ import numpy as np
 from seqtune import splits
 from seqtune.checks import Prepared
 from seqtune.console import Console
+from seqtune.data.labels.base import Choices
 from seqtune.data.writers import write_table
 from seqtune.dataset import Dataset
 from seqtune.infer import ensemble
@@ -128,10 +129,9 @@ class Gathering:
     def _write_out_of_fold(self, folder: RunFolder, dataset: Dataset, said: Predictions) -> None:
         rows, labels = dataset.rows(splits.TEST), dataset.label_map
         assert dataset.assignment.folds is not None
-        columns = labels.columns(said.values)
-        if said.task in ("classification", "multilabel"):
-            decided = said.decisions if said.task == "multilabel" else np.eye(labels.width)[said.decisions]
-            columns |= {name: cells for name, cells in labels.columns(decided).items() if name.startswith("prediction")}
+        columns = (
+            labels.columns(said.values, said.decisions) if isinstance(labels, Choices) else labels.columns(said.values)
+        )
         ids, folds = [dataset.ids[row] for row in rows], dataset.assignment.folds[rows].tolist()
         folder.write_predictions("test", {"id": ids, **columns, "fold": folds})
 

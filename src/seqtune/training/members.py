@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqtune import checks, defaults
+from seqtune import checks, defaults, splits
 from seqtune.checks import Prepared
 from seqtune.console import Console, run_summary
 from seqtune.data.tokenize import Tokenizer
@@ -69,7 +69,7 @@ class Parent:
 def train_members(request: Request, group: Group, console: Console, finish: Finish) -> dict[str, Any]:
     if _is_cross_validation(request.recipe) and request.recipe.data.seeds > 1:
         raise UserError("--folds and --seeds do not go together.", "The folds are an ensemble already: keep one flag.")
-    with _parent(request, group, console) as parent:
+    with splits.clustering_once(), _parent(request, group, console) as parent:
         console.plan(parent.prepared)
         console.notices([*request.notices, *parent.prepared.notices])
         if parent.nothing_to_do:
@@ -165,10 +165,14 @@ def _compare(
 
     recipe = earlier.continued(request.recipe) if earlier else request.recipe
     resumed = folder.model if finished else None
+    first = RunFolder(folder.path / next(iter(members_of(recipe))))
+    split = group.lead(first.saved_split) if earlier else None
     with console.counting("Tokenizing", None) as advance:
-        read = checks.read_data(recipe, request.in_memory)
+        read = checks.read_data(recipe, request.in_memory, split)
         prepared = checks.prepare(read, transformers_tokenizer, request.trust_remote_code, resumed, advance)
-    origin = Origin(Origin.given(request.recipe), prepared.recipe, prepared.data.fingerprint(), None)
+    # Each fold finds in its own training rows which positions vary.
+    left_open = {key: recipe.flat()[key] for key in ("model.parent", "model.positions") if _is_cross_validation(recipe)}
+    origin = Origin(Origin.given(request.recipe), prepared.recipe.replace(left_open), prepared.data.fingerprint(), None)
     if url := recipe.checkpoints.mirror:
         group.lead(partial(_refuse_other_mirror, url, request.recipe, origin.fingerprint))
     if earlier is None:

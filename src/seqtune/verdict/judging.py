@@ -73,18 +73,27 @@ def judge(
         return Verdict(metric)
     task, split = str(dataset.recipe.task), list(rows)[-1]
     model = Predictions.of(task, dataset.label_map, truth_of(dataset)[rows[split]], outputs[split], calibration)
-    scores, groups = model.scores(), dataset.groups[rows[split]]
-    if metric not in scores:
-        metric = _TEXT_METRIC if task == "seq2seq" else registry.TASKS[task].default_metric
-    verdict = Verdict(
-        metric,
+    verdict = of_model(dataset, model, split, metric, seed)
+    return _with_baselines(verdict, dataset, model, rows, seed) if baselines else verdict
+
+
+def of_model(dataset: Dataset, model: Predictions, split: str, metric: str, seed: int) -> Verdict:
+    """What can be said without baselines. `model` has the rows of `split`."""
+    scores, groups = model.scores(), dataset.groups[dataset.rows(splits.NAMES.index(split))]
+    return Verdict(
+        usable_metric(model.task, metric, scores),
         split,
         scores,
         intervals_of(model, groups, seed),
         without_duplicates=_without_duplicates(dataset, model) if split == "test" else None,
         notices=[*_constant_notices(model, scores, split), *cluster_notices(groups)],
     )
-    return _with_baselines(verdict, dataset, model, rows, seed) if baselines else verdict
+
+
+def usable_metric(task: str, metric: str, scores: Scores) -> str:
+    if metric in scores:
+        return metric
+    return _TEXT_METRIC if task == "seq2seq" else registry.TASKS[task].default_metric
 
 
 def _with_baselines(

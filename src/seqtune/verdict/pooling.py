@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqtune import registry, splits
+from seqtune import splits
 from seqtune.data.labels import Labels, Target
 from seqtune.data.labels.classes import Classes
 from seqtune.data.labels.positions import Positions
@@ -16,7 +16,6 @@ from seqtune.notices import Notice
 from seqtune.verdict import judging
 from seqtune.verdict.calibration import Calibration
 from seqtune.verdict.comparison import compare
-from seqtune.verdict.intervals import cluster_notices, intervals_of
 from seqtune.verdict.judging import Verdict
 from seqtune.verdict.scoring import Predictions, merit, truth_of
 
@@ -83,7 +82,7 @@ class Fold:
             return cls(rows, dataset.assignment, shared(model), {}, {}, [])
         from seqtune.verdict import baselines  # loads SciPy
 
-        metric = _usable_metric(task, metric, model.scores())
+        metric = judging.usable_metric(task, metric, model.scores())
         problem = baselines.Problem.of(dataset, metric, dataset.recipe.seed)
         fitted = baselines.fit(problem)
         said = {name: shared(problem.predict(each, rows)) for name, each in fitted.items()}
@@ -121,28 +120,21 @@ def pooled(folds: Sequence[Fold], baseline: str | None = None) -> Predictions:
 def judge_folds(dataset: Dataset, folds: Sequence[Fold], metric: str) -> Verdict:
     """`dataset` is from `tested`."""
     model, groups, seed = pooled(folds), dataset.groups[dataset.rows(splits.TEST)], dataset.recipe.seed
-    scores = model.scores()
-    metric = _usable_metric(model.task, metric, scores)
-    verdict = Verdict(
-        metric,
-        "test",
-        scores,
-        intervals_of(model, groups, seed),
-        without_duplicates=judging._without_duplicates(dataset, model),
-        notices=[*judging._constant_notices(model, scores, "test"), *cluster_notices(groups), *folds[0].notices],
-    )
+    verdict = judging.of_model(dataset, model, "test", metric, seed)
+    metric = verdict.metric
     rivals = {name: pooled(folds, name) for name in folds[0].baselines if all(name in f.baselines for f in folds)}
     if not rivals:
         return verdict
     validation = {name: summary([fold.validation[name] for fold in folds])[0] for name in rivals}
     best = max(rivals, key=lambda name: merit(validation[name], metric))
     comparison = compare(model, rivals, best, "test", metric, groups, seed)
+    lost = [] if comparison.beats else [Notice("baseline-not-beaten", 1, comparison.sentence)]
     return replace(
         verdict,
         baselines={name: {"valid": validation[name], "test": each.scores()} for name, each in rivals.items()},
         methods=dict.fromkeys(rivals, "fitted in each fold"),
         comparison=comparison,
-        notices=verdict.notices + [Notice("baseline-not-beaten", 1, comparison.sentence)] * (not comparison.beats),
+        notices=[*verdict.notices, *folds[0].notices, *lost],
     )
 
 
@@ -155,9 +147,3 @@ def summary(scores: Sequence[Mapping[str, float | None]]) -> tuple[Scores, Score
         means[name] = float(np.mean(values)) if values else None
         spreads[name] = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return means, spreads
-
-
-def _usable_metric(task: str, metric: str, scores: Scores) -> str:
-    if metric in scores:
-        return metric
-    return judging._TEXT_METRIC if task == "seq2seq" else registry.TASKS[task].default_metric

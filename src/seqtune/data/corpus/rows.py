@@ -120,7 +120,7 @@ def build(
         unknown_id=tokenizer.unknown_id,
         hold_out=[] if data.split == "none" else [1] if has_test else [1, 2],
         keep_each_file=source.recipe.training.rounds > 1,
-        seed=source.recipe.seed,
+        seed=source.recipe.seed if data.split_seed is None else data.split_seed,
     )
     key = [stream.entry.folder.name, asdict(layout)]
     cut = cache.cached("blocks", key, lambda folder: blocks.write(folder, stream, layout))

@@ -67,6 +67,17 @@ class Labels(ABC):
         """A short account of encoded labels, for people."""
 
 
+@dataclass(frozen=True)
+class Choices(Labels):
+    """Labels whose outputs are probabilities. `decisions` are what was made of them, where thresholds decide."""
+
+    @abstractmethod
+    def decode(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> np.ndarray: ...
+
+    @abstractmethod
+    def columns(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> dict[str, list[Any]]: ...
+
+
 def as_cells(values: np.ndarray) -> list[float]:
     """Numbers for a table, without digits that single precision never had."""
     return [float(f"{value:.8g}") for value in values.tolist()]

@@ -10,14 +10,14 @@ import numpy as np
 
 from seqtune import metrics
 from seqtune.data.labels import cells
-from seqtune.data.labels.base import Labels, Target, as_cells
+from seqtune.data.labels.base import Choices, Target, as_cells
 from seqtune.data.table import cell_text
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.notices import Notice
 
 
 @dataclass(frozen=True)
-class Classes(Labels):
+class Classes(Choices):
     """A label is encoded as its place in `names`. A class that training never saw gets the place after the last."""
 
     against_rest: bool = False  # then the first name stands for every class but the second
@@ -83,8 +83,8 @@ class Classes(Labels):
         notices += _doubtful_names(list(counts) if self.against_rest else self.names, counts)
         return encoded[:, None]
 
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return np.array(self._values)[outputs.argmax(axis=1)]
+    def decode(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> np.ndarray:
+        return np.array(self._values)[outputs.argmax(axis=1) if decisions is None else decisions]
 
     @property
     def _values(self) -> list[Any]:
@@ -93,13 +93,14 @@ class Classes(Labels):
         kinds = set(map(type, values))
         return values if kinds <= {int, float} or kinds == {bool} else self.names
 
-    def columns(self, outputs: np.ndarray) -> dict[str, list[Any]]:
+    def columns(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> dict[str, list[Any]]:
         chances = {f"p_{name}": as_cells(values) for name, values in zip(self.names, outputs.T, strict=True)}
         # A table shows each label as the user spelt it.
         shown = [
             value if cell_text(value) == name else name for value, name in zip(self._values, self.names, strict=True)
         ]
-        return {"prediction": [shown[place] for place in outputs.argmax(axis=1)], **chances}
+        chosen = outputs.argmax(axis=1) if decisions is None else decisions
+        return {"prediction": [shown[place] for place in chosen], **chances}
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, float | None]:
         return metrics.classification(labels[:, 0].astype(np.int64), outputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqtune import metrics
 from seqtune.data.labels import cells
-from seqtune.data.labels.base import Labels, Target, as_cells
+from seqtune.data.labels.base import Choices, Target, as_cells
 from seqtune.errors import UserError, listing, quote
 from seqtune.notices import Notice
 
@@ -17,7 +17,7 @@ Layout = Literal["columns", "names", "flags"]
 
 
 @dataclass(frozen=True)
-class Tags(Labels):
+class Tags(Choices):
     """Layouts: `columns` has a column for each label, `names` cells like "a;b", and `flags` cells like [0, 1, 1]."""
 
     layout: Layout
@@ -79,11 +79,11 @@ class Tags(Labels):
             notices.append(Notice("unseen-class", unseen.total(), message))
         return encoded
 
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return (outputs >= metrics.THRESHOLD).astype(np.int64)
+    def decode(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> np.ndarray:
+        return (outputs >= metrics.THRESHOLD).astype(np.int64) if decisions is None else decisions
 
-    def columns(self, outputs: np.ndarray) -> dict[str, list[Any]]:
-        chosen = self.decode(outputs)
+    def columns(self, outputs: np.ndarray, decisions: np.ndarray | None = None) -> dict[str, list[Any]]:
+        chosen = self.decode(outputs, decisions)
         predictions: dict[str, list[Any]]
         if self.layout == "names":
             names = np.array(self.names)
