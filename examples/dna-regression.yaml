@@ -12,9 +12,9 @@ model:
   head: pooler
   output: sigmoid
 training:
-  epochs: 8
+  epochs: 15
   batch_size: 64
-  lr: 1e-3
+  lr: 5e-4
   weight_decay: 1e-4
   clip_norm: null
   clip_value: 1
@@ -23,6 +23,6 @@ optimizer:
   no_decay: []
 schedule:
   kind: plateau
-  warmup_steps: 50
+  warmup_steps: 200
   patience: 1
   factor: 0.3

@@ -78,7 +78,7 @@ def test_demo_runs_on_the_published_split(cli):
         ("train a.csv --target y --epochs 0", "--epochs"),
         ("train a.csv --target y --split halves", "--split"),
         ("train a.csv --target y --model scratch:huge", "scratch:tiny"),
-        ("train a.csv --target y --model ./nope", "no such model"),
+        ("train a.csv --target y --model ./nope", "replace it with --model"),
         ("train a.csv --target y --device cuda:99", "no such device"),
         ("train a.csv --target y --set lr", "training.lr=1e-4"),
         ("train a.csv --target y --set training.metric=mcc", "regression does not have"),

@@ -87,6 +87,21 @@ def test_a_damaged_or_half_sent_checkpoint_gives_way_to_the_one_before(mirror):
     assert (run.result["resumed_from"], codes(run.warnings)["damaged-checkpoint"]) == (4, 1)
 
 
+def test_records_that_were_cut_off_at_the_mirror_are_no_obstacle():
+    stop(5, "first", "mirror")
+    Path("mirror/run.json").write_text("{")
+    assert train("second", mirror="mirror").result["resumed_from"] == 5
+
+
+def test_the_mirror_keeps_what_only_it_has_and_never_goes_back():
+    everything = {"mirror": "mirror", "set": {"checkpoints.keep_latest": "all"}}
+    train("first", steps=4, **everything)
+    longer = train("second", **everything)
+    train("first", steps=4, **everything)
+    assert [int(name[5:]) for name in sorted(os.listdir("mirror/checkpoints"))] == [2, 4, 6, 8, 9]
+    assert weights_of("mirror") == weights_of(longer)
+
+
 def test_a_mirror_of_something_else_is_left_alone(tmp_path):
     stop(3, "first", "mirror")
     with pytest.raises(seqtune.UserError, match="holds a run with other settings"):

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import codes, events, gc_table, history, stopping_at, weights_of, write_csv
+from helpers import codes, events, gc_table, history, sentences, stopping_at, weights_of, write_csv
 
 import seqtune
 from seqtune.training import run as training_run
@@ -137,6 +137,62 @@ def test_changes_are_refused_with_the_difference():
     assert train(log_every=5, save_every=None, set={"runtime.micro_batch_tokens": 50}).result["resumed_from"] == 4
 
 
+def test_other_held_out_files_make_another_run():
+    held_out = gc_table(20, seed=3)
+    train(valid=held_out, steps=2)
+    with pytest.raises(seqtune.UserError, match="the data or its split has changed"):
+        train(test=held_out, steps=2)
+
+
+def test_rounds_can_be_added_but_not_redrawn():
+    train(steps=4, rounds=2)
+    with pytest.raises(seqtune.UserError, match=r"training.rounds: was 2, now 4"):
+        train(steps=4, rounds=4)
+    assert train(steps=8, rounds=4).result["resumed_from"] == 4
+
+
+def test_other_data_under_the_same_name_gets_the_next_folder():
+    tables = (TABLE, {"text": sentences(60), "y": TABLE["y"]}, TABLE | {"y": ["a", "b"] * 30}, TABLE)
+    flags = {"target": "y", "model": "scratch:tiny", "steps": 1, "quiet": True, "baselines": False}
+    assert [seqtune.train(table, **flags).path.name for table in tables] == ["data", "data-2", "data-3", "data"]
+
+
+def test_the_first_command_still_resumes_after_the_saved_recipe_has(unbroken):
+    stop(3)
+    with stopping_at(6), pytest.raises(seqtune.Interrupted):
+        seqtune.train(TABLE, recipe="run/recipe.yaml", out="run", quiet=True)
+    assert_same_run(train(), unbroken)
+
+
+def test_the_starting_model_and_tokenizer_may_move_or_go_but_not_change(unbroken):
+    for name in ("start", "words"):
+        shutil.copytree(unbroken.path / "model", name)
+    stop(2, model="start", tokenizer="words")
+    os.rename("start", "moved")
+    stop(4, model="moved", tokenizer="words")
+    Path("words/tokenizer.json").write_text(Path("words/tokenizer.json").read_text().replace('"N"', '"X"'))
+    with pytest.raises(seqtune.UserError, match="the tokenizer has changed"):
+        train(model="moved", tokenizer="words")
+    shutil.rmtree("words")
+    assert seqtune.train(TABLE, recipe="run/recipe.yaml", out="run", quiet=True).result["resumed_from"] == 4
+
+
+@pytest.mark.parametrize("name", ["recipe.yaml", "run.json", "events.jsonl"])
+def test_a_finished_run_without_checkpoints_is_not_replaced_for_its_damaged_records(unbroken, name):
+    shutil.copytree(unbroken.path, "run", ignore=shutil.ignore_patterns("checkpoints"))
+    Path("run", name).write_text(Path("run", name).read_text().replace("12", "13"))
+    if name == "events.jsonl":
+        assert train().result == unbroken.result | {"run": "run"}
+    else:
+        with pytest.raises(seqtune.UserError, match="no checkpoint to be rebuilt from"):
+            train(steps=13)
+    assert weights_of("run") == weights_of(unbroken)
+
+
+def test_steps_beyond_a_fixed_schedule_are_pointed_out():
+    assert "no-effect" in codes(train(steps=6, set={"schedule.steps": 3}).warnings)
+
+
 def test_more_steps_extend_a_finished_run():
     steady = {"set": {"schedule.kind": "constant", "schedule.warmup_steps": 2}}
     train(steps=8, **steady)
@@ -184,7 +240,7 @@ def test_a_diverging_run_keeps_its_last_good_checkpoints():
 
 def test_no_stored_file_is_a_pickle(unbroken):
     suffixes = {path.suffix for path in unbroken.path.rglob("[!.]*") if path.is_file()}
-    assert suffixes <= {".json", ".jsonl", ".yaml", ".tsv", ".csv", ".safetensors", ".html"}
+    assert suffixes <= {".json", ".jsonl", ".yaml", ".tsv", ".csv", ".safetensors", ".html", ".gz"}
 
 
 def test_runs_killed_at_random_and_damaged_end_as_unbroken_ones():

@@ -18,7 +18,7 @@ def read_settings(
 ) -> tuple[Recipe, dict[str, Table], list[Notice]]:
     """The recipe, the tables that were given in memory, and what is worth saying about a foreign record."""
     from seqtune.data.sources import training_source
-    from seqtune.recipe import compose
+    from seqtune.recipe import Recipe, compose
 
     sources = {"train": training_source(data)} | {part: training_source(flags.get(part)) for part in ("valid", "test")}
     in_memory = {part: table for part, (_, table) in sources.items() if table is not None}
@@ -27,10 +27,14 @@ def read_settings(
     if recipe is None:
         return compose(None, sources["train"][0], flags, sets or {}), in_memory, []
     from seqtune import importers
+    from seqtune.importers.paths import missing_paths
 
     base, notices = importers.load_recipe(os.fspath(recipe))
     settings = compose(base, sources["train"][0], flags, sets or {})
-    importers.refuse_missing_paths(settings.replace({f"data.{part}": () for part in in_memory}))
+    on_disk = settings.replace({f"data.{part}": () for part in in_memory})
+    # A run that resumes needs only its data. If that is missing too, all the paths are named at once.
+    if missing_paths(Recipe(data=on_disk.data)):
+        importers.refuse_missing_paths(on_disk)
     return settings, in_memory, notices
 
 

@@ -53,6 +53,9 @@ def idle_settings(recipe: Recipe, validation_rows: int, rounds: list[int], files
         messages.append("There are no validation rows, so early stopping, plateau drops and keep_best do nothing.")
     if len(rounds) < recipe.training.rounds:
         messages.append(f"The run's steps end in round {len(rounds):,} of {recipe.training.rounds:,}.")
+    schedule, longest = recipe.schedule, max(rounds) if recipe.training.reset_each_round else sum(rounds)
+    if schedule.kind not in ("constant", "plateau", "inverse_sqrt") and longest > (schedule.steps or longest) + 1:
+        messages.append(f"The schedule ends at step {schedule.steps:,}, so up to step {longest:,} the rate is about 0.")
     if 1 < recipe.training.rounds < files:
         messages.append(
             f"Each round takes one file, so the last {plural(files - recipe.training.rounds, 'file')} go unused."

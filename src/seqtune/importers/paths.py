@@ -71,7 +71,7 @@ def path_notices(recipe: Recipe) -> list[Notice]:
 
 
 def _describe(missing: list[MissingPath]) -> str:
-    return "\n  ".join(["The recipe names paths that do not exist here:", *map(str, missing)])
+    return "\n  ".join(["These paths do not exist here:", *map(str, missing)])
 
 
 def _shortcuts(missing: list[MissingPath]) -> str:

@@ -37,7 +37,9 @@ def map_rows(
 
     With `in_step` every process takes every row: a sharded network needs that where the passes depend on the input.
     """
-    group, parts = runtime.group, micro_batches(rows, encoded, runtime.micro_batch_tokens)
+    group = runtime.group
+    # All must cut the rows alike, though memory may have run out in only one.
+    parts = micro_batches(rows, encoded, -int(group.most([-runtime.micro_batch_tokens])[0]))
     sharers, first = (1, 0) if in_step else (group.size, group.rank)
     results: dict[int, np.ndarray] | None = {}
     with torch.no_grad(), runtime.autocast(), runtime.active(), nullcontext() if runtime.sharded else fixed_weights():

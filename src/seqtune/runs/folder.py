@@ -114,15 +114,19 @@ class RunFolder:
     def reopen(self, origin: Origin) -> None:
         """From here until `finish`, the run counts as unfinished."""
         self.unfinish()
+        recipe = origin.recipe.to_yaml()
         content = {
             "format_version": FORMAT_VERSION,
             "fingerprint": origin.fingerprint,
             "model_revision": origin.model_revision,
+            "starting_files": origin.starting_files,
             "asked": origin.asked,
             "versions": {package: version(package) for package in ("seqtune", "torch", "tokenizers", "numpy")},
         }
-        storage.write_whole(self.path / "run.json", storage.as_json(content | {"checksum": _checksum(content)}))
-        storage.write_whole(self.path / "recipe.yaml", origin.recipe.to_yaml())
+        storage.write_whole(
+            self.path / "run.json", storage.as_json(content | {"checksum": _checksum(content, recipe.encode())})
+        )
+        storage.write_whole(self.path / "recipe.yaml", recipe)
 
     def unfinish(self) -> None:
         for name in ("metrics.json", storage.CHECKSUMS):
@@ -132,11 +136,13 @@ class RunFolder:
         content = read_json(self.path / "run.json")
         if isinstance(written := content.get("format_version"), int) and written > FORMAT_VERSION:
             raise NewerFormat(f"a newer seqtune wrote this run (format {written}).", "Upgrade seqtune.", str(self.path))
-        if content.pop("checksum", None) != _checksum(content):
-            raise UserError(
-                "it is damaged.", "Restore it from a checkpoint's run/ folder.", str(self.path / "run.json")
-            )
-        return Origin(content["asked"], self.recipe(), content["fingerprint"], content["model_revision"])
+        recipe = self.recipe()
+        if content.pop("checksum", None) != _checksum(content, (self.path / "recipe.yaml").read_bytes()):
+            fix = "Restore them from a checkpoint's run/ folder, or change --out."
+            raise UserError("its run.json or recipe.yaml has been altered.", fix, str(self.path))
+        return Origin(
+            content["asked"], recipe, *(content[key] for key in ("fingerprint", "model_revision", "starting_files"))
+        )
 
     def recipe(self) -> Recipe:
         return read_recipe(self.path / "recipe.yaml")
@@ -198,6 +204,11 @@ class RunFolder:
         problem = storage.damage(self.model)
         return f"model/{problem}" if problem else storage.damage(self.path)
 
+    def has_whole_result(self) -> bool:
+        result = self.path / "metrics.json"
+        sealed = storage.listed(self.path).get(result.name)
+        return not storage.damage(self.model) and storage.checksum(result) == sealed
+
     def result(self) -> dict[str, Any]:
         return read_json(self.path / "metrics.json") | {"run": str(self.path)}
 
@@ -213,8 +224,8 @@ class RunFolder:
         (self.path / _BUDGET).write_text(str(tokens))
 
 
-def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def _checksum(content: dict[str, Any], recipe: bytes) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode() + recipe).hexdigest()
 
 
 class NewerFormat(UserError):

@@ -6,8 +6,8 @@ An object store has no atomic rename, so a checkpoint's checksums go up last and
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from seqtune.data.corpus.cache import cache_folder
@@ -18,6 +18,7 @@ from seqtune.runs.checkpoints import NAME, Checkpoints
 from seqtune.runs.folder import RunFolder
 from seqtune.runs.origin import Origin
 
+_ORIGIN = ("run.json", "recipe.yaml")
 _SENT_APART = ("checkpoints", "model", "damaged")
 
 
@@ -35,17 +36,18 @@ class Mirror:
         self._root = root.rstrip("/")
 
     def origin(self) -> Origin | None:
-        """How the run that is mirrored here began, if there is one."""
+        """How the run that is mirrored here began, if there is one. An upload may have been cut off at any point."""
         with self._reaching(), tempfile.TemporaryDirectory() as folder:
-            if not self._store.exists(f"{self._root}/run.json"):
-                if self._store.exists(self._root) and self._store.ls(self._root, detail=False):
-                    raise UserError("this holds files that are no run.", "Give --mirror a place of its own.", self.url)
-                return None
-            for name in ("run.json", "recipe.yaml"):
-                if not self._store.exists(f"{self._root}/{name}"):  # its first upload was cut off
-                    return None
-                self._store.get_file(f"{self._root}/{name}", f"{folder}/{name}")
-            return RunFolder(Path(folder)).origin()
+            copies = [f"checkpoints/{name}/run/" for _, name in sorted(self._checkpoints().items(), reverse=True)]
+            for place in ("", *copies):
+                with suppress(FileNotFoundError, UserError):
+                    for name in _ORIGIN:
+                        Path(folder, name).write_bytes(self._store.cat_file(f"{self._root}/{place}{name}"))
+                    return RunFolder(Path(folder)).origin()
+            began = copies or self._store.exists(f"{self._root}/{_ORIGIN[0]}")
+            if not began and self._store.exists(self._root) and self._store.find(self._root):
+                raise UserError("this holds files that are no run.", "Give --mirror a place of its own.", self.url)
+        return None
 
     def pull(self, checkpoints: Checkpoints, after: int, notices: list[Notice]) -> bool:
         """Fetch the newest whole checkpoint past the step `after`. Says whether there was one."""
@@ -73,23 +75,28 @@ class Mirror:
 
     def push_origin(self, folder: RunFolder) -> None:
         with self._reaching():
-            for name in ("run.json", "recipe.yaml"):
+            for name in _ORIGIN:
                 self._put(folder.path / name, name)
             if not folder.finished and self._store.exists(f"{self._root}/metrics.json"):
                 self._store.rm_file(f"{self._root}/metrics.json")
 
-    def push_checkpoints(self, checkpoints: Checkpoints) -> None:
+    def push_checkpoints(
+        self, checkpoints: Checkpoints, keep: Callable[[list[int]], Collection[int]] = lambda steps: steps
+    ) -> None:
+        """`keep` picks among the steps that the mirror has, which may be more than this machine has."""
         with self._reaching():
-            local = checkpoints.all()
-            for checkpoint in local:
+            for checkpoint in checkpoints.all():
                 self._send(checkpoint.path, f"checkpoints/{checkpoint.path.name}")
-            # One that was just pulled is alone here, and the mirror must still keep two.
-            kept = {checkpoint.step for checkpoint in local}
-            for step, name in sorted(self._checkpoints().items())[:-2]:
-                if step not in kept:
-                    self._store.rm(f"{self._root}/checkpoints/{name}", recursive=True)
+            there = self._checkpoints()
+            for step in there.keys() - set(keep(sorted(there))):
+                self._store.rm(f"{self._root}/checkpoints/{there[step]}", recursive=True)
 
     def push_finished(self, folder: RunFolder) -> None:
+        """Unless the run has been extended somewhere else."""
+        with self._reaching():
+            if max(self._checkpoints(), default=0) > folder.result()["steps"]:
+                return
+        self.push_origin(folder)
         self.push_checkpoints(Checkpoints(folder))
         with self._reaching():
             self._send(folder.model, "model")

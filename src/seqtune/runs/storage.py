@@ -14,7 +14,7 @@ CHECKSUMS = "checksums.json"
 def write_whole(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(text.encode())
         sync(partial)
         partial.replace(path)
     finally:

@@ -96,6 +96,8 @@ def joined(device: str, timeout: float) -> Iterator[Group]:
     if not is_launched():
         yield ALONE
         return
+    # What torch would log about a lost peer or DDP's settings is said here once, or is no news.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     import torch
     import torch.distributed as dist
 

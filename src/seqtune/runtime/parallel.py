@@ -1,5 +1,6 @@
 """One network over a group's processes: a copy on each (DDP), or a share of it on each (FSDP2)."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -28,9 +29,9 @@ class Parallel:
         if self._replicated:
             # Looking for unused parameters also stops DDP from rearranging its buckets after the first step, which
             # would change the order of the sums, and so make a resumed run differ from an unbroken one.
-            self._called = nn.parallel.DistributedDataParallel(
-                network, broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
-            )
+            options: dict[str, Any] = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._called = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False, **options)
 
     def __call__(self, *inputs: Any) -> Any:
         return self._called(*inputs)

@@ -42,7 +42,7 @@ def assign(request: Request) -> Split:
         groups[free] = group_column(request, column)[free]
     method = f"from column {quote(column)}" if how == "column" else method
 
-    resumed = request.saved if how in _AUTOMATIC and request.saved and len(request.saved[0]) == len(parts) else None
+    resumed = request.saved if how in _AUTOMATIC and _could_be_drawn(request.saved, request.given, wanted) else None
     changed = bool(resumed and (resumed[0] != parts).any())
     if resumed:
         parts, groups = np.array(resumed[0]), np.array(resumed[1])
@@ -61,6 +61,13 @@ def assign(request: Request) -> Split:
         else:
             leaked = exact | search.related
     return Split(parts, groups, relations.copies, method, notices, leaked, exact, folds, search.identities)
+
+
+def _could_be_drawn(saved: tuple[np.ndarray, np.ndarray] | None, given: np.ndarray, wanted: list[int]) -> bool:
+    """A saved split stands in for the drawing, and never for the files that rows came from."""
+    if saved is None or len(saved[0]) != len(given):
+        return False
+    return bool(np.where(given == TRAIN, np.isin(saved[0], [TRAIN, *wanted]), saved[0] == given).all())
 
 
 def _refuse_conflicts(request: Request) -> None:

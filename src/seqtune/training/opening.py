@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 
 import numpy as np
 
-from seqtune import checks, defaults
+from seqtune import checks
 from seqtune.checks import Prepared
 from seqtune.console import Console
 from seqtune.data.tokenize import Tokenizer
 from seqtune.errors import UserError
-from seqtune.hub import ModelFiles, find_model
+from seqtune.hub import ModelFiles
+from seqtune.importers import refuse_missing_paths
 from seqtune.notices import Notice
-from seqtune.recipe import SCRATCH, Recipe
+from seqtune.recipe import Recipe
 from seqtune.runs import Checkpoint, Checkpoints, Origin, RunFolder
 from seqtune.runs.folder import NewerFormat
 from seqtune.runs.mirror import Mirror
+from seqtune.runs.origin import starting_files
 from seqtune.runtime.group import Group
 from seqtune.training.request import Request
 
@@ -77,31 +78,33 @@ class _Opening:
         fingerprints = self.group.each(partial(self._prepare, past, made))
         if len(set(fingerprints)) > 1:
             raise UserError("The processes of this job read different data.", "Give every host the same files.")
-        [prepared], earlier = made, past.origin
-        if past.mirrored not in (None, fingerprints[0]):
+        [prepared], earlier, fingerprint = made, past.origin, fingerprints[0]
+        if past.mirrored not in (None, fingerprint):
             raise UserError("it holds a run on other data.", "Change --mirror.", str(request.recipe.checkpoints.mirror))
-        longer = earlier is not None and self._compare(earlier, prepared, fingerprints[0])
-        nothing_to_do = past.finished and not longer
+        sizes = [len(rows) for rows in prepared.sources]
+        if earlier:
+            self._refuse(earlier.differences_in_data(prepared.recipe, sizes, fingerprint))
+        nothing_to_do = past.finished and not (earlier and earlier.is_extended_by(prepared.recipe, sizes))
         if not nothing_to_do:
             if past.finished and not past.checkpoint:
                 problem = "it has no whole checkpoint, so it cannot be extended."
                 raise UserError(problem, "Start another run from it, with it as --model.", str(self.folder.path))
             self.group.lead(partial(self._claim, past))
-        revision = earlier.model_revision if earlier and past.checkpoint else None
-        if not past.checkpoint and not nothing_to_do:
-            revision = self.group.lead(lambda: prepared.files.revision)
-        origin = Origin(Origin.given(request.recipe), prepared.recipe, fingerprints[0], revision)
+        if earlier and (past.checkpoint or past.finished):
+            origin = earlier.continued_as(request.recipe, prepared.recipe)
+        else:
+            revision = prepared.files.revision if prepared.files.on_hub else None
+            files = self.group.lead(lambda: self._files)
+            origin = Origin(Origin.given(request.recipe), prepared.recipe, fingerprint, revision, files)
         return Opened(self.folder, prepared, origin, past, self.mirror, nothing_to_do)
 
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        return starting_files(self.request.recipe)
+
     def _look(self) -> Past:
-        folder, asked, notices = self.folder, self.request.recipe, list[Notice]()
-        remote = None
-        if url := asked.checkpoints.mirror:
-            self.mirror = Mirror(url)
-            if (remote := self.mirror.origin()) and (differences := remote.differences(asked)):
-                raise UserError(
-                    "\n  ".join(["it holds a run with other settings.", *differences]), "Change --mirror.", url
-                )
+        folder, asked = self.folder, self.request.recipe
+        remote = self._look_at_mirror()
         mirrored = remote.fingerprint if remote else None
         if folder.empty and not remote:
             return Past()
@@ -111,28 +114,50 @@ class _Opening:
 
         origin, problem = self._readable_origin(), folder.damage() if folder.finished else None
         finished = folder.finished and not problem
-        if origin and (finished or not self.request.out):  # there is no need to disturb it
-            self._refuse(origin.differences(asked))
-        if origin and finished and not origin.length_changes(origin.continued(asked)):
-            return Past(origin, None, True, folder.saved_split(), mirrored)
-        if problem:
-            message = f"{folder.path} is damaged ({problem}), so it is rebuilt."
-            notices.append(Notice("damaged-checkpoint", 1, message))
+        if origin and (finished or not self.request.out):  # there may be no need to disturb it
+            self._refuse(origin.differences(asked, self._files))
+            if finished and not origin.length_changes(origin.continued(asked)):
+                return Past(origin, None, True, folder.saved_split(), mirrored)
+            if not finished and folder.live:  # only its data can tell whether it is this run
+                return Past(origin, mirrored=mirrored)
 
         self._lock()
-        checkpoints = Checkpoints(folder)
-        checkpoint = checkpoints.newest_whole(notices)
-        own = checkpoint.records.origin() if checkpoint else origin
-        if self.mirror and (own is None or own.fingerprint == mirrored):
-            pulled = self.mirror.pull(checkpoints, checkpoint.step if checkpoint else -1, notices)
-            checkpoint = checkpoints.all()[-1] if pulled else checkpoint
+        notices = list[Notice]()
+        checkpoint = self._newest_checkpoint(origin, mirrored, notices)
+        if problem:
+            if not checkpoint and origin is None:
+                problem = f"this finished run is damaged ({problem}), and has no checkpoint to be rebuilt from."
+                raise OtherRun(problem, "Choose another folder with --out.", str(folder.path))
+            finished = not checkpoint and folder.has_whole_result()
+            outcome = "its model and result are whole" if finished else "it is rebuilt"
+            notices.append(Notice("damaged-checkpoint", 1, f"{folder.path} is damaged ({problem}); {outcome}."))
         records = checkpoint.records if checkpoint and not finished else folder
         origin = records.origin() if checkpoint else origin
         if origin is None or not (checkpoint or folder.finished or folder.model.exists()):
             return Past(mirrored=mirrored, notices=notices)  # nothing of worth is here
-        self._refuse(origin.differences(asked))
-        split = records.saved_split() if checkpoint or finished else None
+        self._refuse(origin.differences(asked, self._files))
+        split = records.saved_split() if checkpoint or (finished and not problem) else None
         return Past(origin, checkpoint, finished, split, mirrored, notices)
+
+    def _look_at_mirror(self) -> Origin | None:
+        if not (url := self.request.recipe.checkpoints.mirror):
+            return None
+        self.mirror = Mirror(url)
+        if (remote := self.mirror.origin()) and (differences := remote.differences(self.request.recipe, self._files)):
+            raise UserError("\n  ".join(["it holds a run with other settings.", *differences]), "Change --mirror.", url)
+        return remote
+
+    def _newest_checkpoint(
+        self, origin: Origin | None, mirrored: str | None, notices: list[Notice]
+    ) -> Checkpoint | None:
+        """Here, or else at the mirror."""
+        checkpoints = Checkpoints(self.folder)
+        checkpoint = checkpoints.newest_whole(notices)
+        own = checkpoint.records.origin() if checkpoint else origin
+        same_run = self.mirror and mirrored and (own is None or own.fingerprint == mirrored)
+        if self.mirror and same_run and self.mirror.pull(checkpoints, checkpoint.step if checkpoint else -1, notices):
+            return checkpoints.all()[-1]
+        return checkpoint
 
     def _readable_origin(self) -> Origin | None:
         try:
@@ -154,21 +179,18 @@ class _Opening:
 
         resumed = past.checkpoint.model if past.checkpoint else self.folder.model if past.finished else None
         recipe = past.origin.continued(request.recipe) if past.origin and resumed else request.recipe
-        read = checks.read_data(recipe, request.in_memory, past.split)
+        if not resumed:
+            refuse_missing_paths(Recipe(model=recipe.model))
+        try:
+            read = checks.read_data(recipe, request.in_memory, past.split)
+        except UserError:
+            if resumed:  # the data may be sound, and only not that run's
+                checks.read_data(request.recipe, request.in_memory)
+                self._refuse(["the data has changed"])
+            raise
         with self.console.counting("Tokenizing", None) as advance:
             made.append(checks.prepare(read, transformers_tokenizer, request.trust_remote_code, resumed, advance))
         return made[0].data.fingerprint()
-
-    def _compare(self, earlier: Origin, prepared: Prepared, fingerprint: str) -> bool:
-        """Refuse what only the data can show to be another run. Says whether the run is now longer."""
-        differences = ["the data or its split has changed"] * (fingerprint != earlier.fingerprint)
-        steps = sum(defaults.round_lengths(earlier.recipe, [len(rows) for rows in prepared.sources]))
-        if not differences and prepared.steps < steps:
-            differences += [*earlier.length_changes(prepared.recipe), "a run can be extended, but not shortened"]
-        if self.group.lead(partial(_local_revision, earlier.recipe)) not in (None, earlier.model_revision):
-            differences.append("the starting weights have changed")
-        self._refuse(differences)
-        return prepared.steps > steps
 
     def _claim(self, past: Past) -> None:
         if not self._locked:
@@ -187,14 +209,3 @@ class _Opening:
             problem = f"this holds {state} run with other data or settings, which is never overwritten."
             fix = "Choose another folder with --out."
             raise OtherRun("\n  ".join([problem, *differences]), fix, str(self.folder.path))
-
-
-def _local_revision(recipe: Recipe) -> str | None:
-    """A run goes on from its own weights. Those that it started from are compared only where they still lie here."""
-    name = str(recipe.model.name)
-    try:
-        if not name.startswith(SCRATCH) and Path(name).exists():
-            return find_model(name, recipe.model.config).revision
-    except UserError:
-        pass
-    return None

@@ -65,7 +65,7 @@ class Saver:
         }
         keep = partial(kept_steps, job.recipe, progress.best_steps(job.recipe))
         with self.checkpoints.new(
-            state, keep, lambda: self.send(lambda to: to.push_checkpoints(self.checkpoints))
+            state, keep, lambda: self.send(lambda to: to.push_checkpoints(self.checkpoints, keep))
         ) as new:
             self._write_model(new.model, job, weights)
             write_weights(moments, new.optimizer)

@@ -39,7 +39,6 @@ def _finish(request: Request, run: Opened, group: Group, console: Console) -> in
     if run.nothing_to_do:
         console.say(f"{run.folder.path} holds this run, finished. Nothing is trained again.")
         if run.mirror:
-            run.mirror.push_origin(run.folder)
             run.mirror.push_finished(run.folder)
         return 0
     from seqtune.training.run import Training  # torch takes seconds to import
