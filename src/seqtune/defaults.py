@@ -68,11 +68,13 @@ def choose_training(recipe: Recipe, rows: int, median_length: float, width: int)
     names_tokens = recipe.task in (*_PRETRAINING, "seq2seq")
     # With very short rows, a step's fixed costs outweigh its work unless it has more of them.
     most = 32 if not scratch or recipe.task in _PRETRAINING else 128 if median_length < 24 else 64
+    if recipe.model.parent and not scratch and recipe.model.method != "frozen":
+        most = 16  # variants are alike, so more steps tell more than larger ones
     batch_size = given.batch_size or _batch_size(rows, most, given.epochs)
     alone = recipe.model.method == "frozen"
     epochs = given.epochs or (1 if given.rounds > 1 else _epochs(math.ceil(rows / batch_size), scratch, recipe))
     rate = _rate(width, scratch, recipe) if given.lr is None else given.lr
-    head_rate = rate * (1 if alone or scratch or names_tokens or not rate else _head_factor(rate))
+    head_rate = rate * (1 if alone or scratch or names_tokens or not rate else _head_factor(rate, recipe))
     decay = 0.3 if scratch and not names_tokens else 0.01
     chosen = {
         "training.batch_size": batch_size,
@@ -136,6 +138,8 @@ def _batch_size(rows: int, most: int, epochs: float | None) -> int:
 def _epochs(epoch_steps: int, scratch: bool, recipe: Recipe) -> int:
     """Small data sets get more passes, and large ones fewer."""
     fewest_steps, usual, most = (1500, 10, 40) if scratch else (500, 4, 10)
+    if scratch and _translates(recipe):
+        fewest_steps = 3000  # it must learn to align its output with its input, as well as what to write
     if recipe.model.method == "frozen" and not recipe.model.frozen_dropout:
         fewest_steps, usual, most = 1000, 10, 100  # from the cache, an epoch costs almost nothing
     if usual * epoch_steps > _MOST_USUAL_STEPS:
@@ -150,9 +154,16 @@ def _rate(width: int, scratch: bool, recipe: Recipe) -> float:
     pretrained = (2e-4 if recipe.task == "seq2seq" else 3e-5) * (768 / width) ** 1.3
     if recipe.model.method == "lora":  # adapters start from zero, and have few ways to move
         pretrained = min(10 * pretrained, 2e-3)
-    return float(f"{(0.128 / width if scratch else pretrained):.1g}")
+    return float(f"{((0.256 if _translates(recipe) else 0.128) / width if scratch else pretrained):.1g}")
 
 
-def _head_factor(rate: float) -> float:
-    """A new head must learn faster than a pretrained backbone, or the backbone is bent to suit a random one."""
-    return float(np.clip(round(3e-3 / rate), 1, 30))
+def _translates(recipe: Recipe) -> bool:
+    return recipe.task == "seq2seq" and bool(recipe.data.targets)
+
+
+def _head_factor(rate: float, recipe: Recipe) -> float:
+    """A new head must learn faster than a pretrained backbone, or the backbone is bent to suit a random one.
+
+    On standardised vectors, a step of the same size moves its output about ten times as far.
+    """
+    return float(np.clip(round((3e-4 if recipe.model.standardise else 3e-3) / rate), 1, 30))

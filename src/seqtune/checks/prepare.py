@@ -110,6 +110,8 @@ def prepare(
 
     encoded: EncodedRows | Corpus
     if isinstance(read, Dataset):
+        if task != "seq2seq":
+            recipe = defaults.choose_head(recipe if task == "tokens" else mutants.choose_pooling(recipe, read, tokenizer))
         recipe, encoded, examples, notices = _encode(read, recipe, tokenizer, files)
         training: Rows = read.rows(splits.TRAIN)
         by_file: list[Rows] = [
@@ -172,7 +174,6 @@ def _sample(read: Dataset | Source) -> tuple[Recipe, models.Sample]:
         else:
             sample = models.Sample(lambda: texts, None, None if recipe.task == "tokens" else float(np.median(lengths)))
             recipe = defaults.choose_pooling(recipe, read.inputs, read.rows(splits.TRAIN))
-            recipe = defaults.choose_head(mutants.with_parent(recipe, read))
     return recipe.replace({"model.name": recipe.model.name or defaults.choose_model(recipe, letters)}), sample
 
 
@@ -188,7 +189,7 @@ def _encode(
     assert data.max_length
     alphabet = dataset.cleaner.alphabet
     encoded = encode_rows(tokenizer, dataset.inputs, alphabet, data.max_length, data.long, str(recipe.model.pooling))
-    notices = dataset.notices + encoded.notices(used)
+    notices = dataset.notices + encoded.notices(used) + mutants.unpooled_mutations(recipe, dataset.inputs[0], used)
     if labels := dataset.positions:
         settings.refuse_all_masked(dataset)
         rows = PositionRows(encoded, dataset.inputs[0], tokenizer, alphabet)

@@ -11,6 +11,7 @@ import torch
 
 from seqtune import checks, defaults
 from seqtune.checks.models import generator_files
+from seqtune.checks.mutants import unpooled_mutations
 from seqtune.console import Console
 from seqtune.data import alphabets, strands
 from seqtune.data.alphabets import Cleaner
@@ -222,6 +223,8 @@ class Predictor:
         encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long, pooling)
         checks.refuse_foreign_tokens(encoded, self.files)
         notices += checks.unknown_tokens(encoded, self.tokenizer, alphabet) + encoded.notices(rows)
+        if pooling == "variable":
+            notices += unpooled_mutations(self.trained.recipe, cleaned[0], rows)
         return encoded
 
     def _not_finite(self) -> UserError:
