@@ -33,6 +33,9 @@ SCENARIOS = {
     "regression": f"rows.csv --target noise --steps 200 {PLATEAU}",
     "classification": "rows.csv --target kind --epochs 2 --set optimizer.name=lamb --set checkpoints.keep_best=2",
     "multilabel": "rows.csv --target starts --target ends --steps 20 --precision bf16",
+    "tokens": "rows.csv --target purines --steps 20 --max-length 20",
+    "lora": "rows.csv --target kind --steps 20 --method lora --set model.lora_dropout=0.1",
+    "frozen": "rows.csv --target purines --steps 40 --method frozen",
     "mlm": "genome.fa --task mlm --max-length 32 --steps 20",
     "clm": "genome.fa --task clm --max-length 32 --steps 20 --set optimizer.name=adafactor",
     "electra": "genome.fa --task electra --max-length 32 --steps 20",
@@ -51,7 +54,8 @@ def write_data() -> None:
     lines = [
         f"{row},{draw.random():.3f},{'gc' if row[0] in 'GC' else 'at'},{row < 'C':d},{row[-1] < 'G':d}" for row in rows
     ]
-    Path("rows.csv").write_text("\n".join(["sequence,noise,kind,starts,ends", *lines]))
+    lines = [f"{line},{row.translate(str.maketrans('ACGT', 'ryry'))}" for line, row in zip(lines, rows, strict=True)]
+    Path("rows.csv").write_text("\n".join(["sequence,noise,kind,starts,ends,purines", *lines]))
     Path("genome.fa").write_text(f">one\n{dna(2500)}\n")
     for name in ("a.jsonl", "b.jsonl"):
         Path(name).write_text("\n".join(json.dumps({"in": (word := dna(6)), "out": word[::-1]}) for _ in range(40)))

@@ -41,7 +41,9 @@ def main() -> None:
         for repeat in range(arguments.repeats):
             for method in METHODS:
                 command = seqtune_command(workload, rows, folder / f"{method}-{repeat}", arguments.precision)
-                timings[method].append(measure([*command, f"--method={method}", f"--epochs={arguments.epochs}"], folder))
+                timings[method].append(
+                    measure([*command, f"--method={method}", f"--epochs={arguments.epochs}"], folder)
+                )
         trained = {method: trained_weights(folder / f"{method}-0") for method in METHODS}
     print(f"{machine.describe()}; `{arguments.workload}`, {arguments.epochs} epochs in {arguments.precision}\n")
     print("| Method | Trained weights | An epoch's updates, s | Process, s | Peak MB |")

@@ -12,6 +12,7 @@ import machine
 from public_data import ready_split, uniprot_origin
 
 import seqtune
+from seqtune.data.readers import read_table
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,47 @@ def protein_origin(data: Path) -> dict[str, Any]:
     return {"data": uniprot_origin(data), "target": "label", "split": "column:split", **short_run}
 
 
+def gb1_fitness(data: Path) -> dict[str, Any]:
+    path = data / "flip_gb1" / "three_vs_rest.csv.gz"
+    return {"data": path, "input": "sequence", "target": "target", "split": "column:set", "epochs": 5}
+
+
+def amyloid_nucleation(data: Path) -> dict[str, Any]:
+    return {"data": data / "amyloid_dms" / "amyloid_data.csv.gz", "input": "x", "target": "y", "split": "column:set"}
+
+
+def secondary_structure(data: Path) -> dict[str, Any]:
+    """The first 2,000 training chains, and all those for validation and test."""
+    folder = data / "flip_secondary_structure"
+    sequences, labels = (read_table(str(folder / f"{name}.fasta.gz")) for name in ("sequences", "sampled"))
+    by_name, names = dict(zip(sequences.text("id"), sequences.text("sequence"), strict=True)), labels.text("id")
+    parts = [
+        "test" if "SET=test" in header else "valid" if "VALIDATION=True" in header else "train"
+        for header in labels.text("header")
+    ]
+    left_out = set([row for row, part in enumerate(parts) if part == "train"][2000:])
+    rows = [row for row in range(len(names)) if row not in left_out]
+    columns = {"id": names, "sequence": [by_name[name] for name in names], "set": parts}
+    table = {name: [column[row] for row in rows] for name, column in columns.items()}
+    files = {"labels": folder / "sampled.fasta.gz", "mask": folder / "mask.fasta.gz"}
+    return {"data": table, "id": "id", "input": "sequence", "split": "column:set", "method": "frozen", **files}
+
+
+def pronunciation(data: Path) -> dict[str, Any]:
+    files = ready_split(data / "cmudict_g2p", "train", "valid", "test")
+    return files | {"input": "word", "target": "phonemes", "model": "scratch:tiny"}
+
+
 CASES = {
     "mpsa_splicing": Case("pearson", "0.826", splice_sites),
     "gue_prom_300_tata": Case("mcc", "0.716", promoters("gue_prom_300_tata")),
     "gue_prom_core_all": Case("mcc", "0.694", promoters("gue_prom_core_all")),
     "stsb": Case("spearman", "0.736", sentence_pairs),
     "uniprot_origin": Case("accuracy", "none", protein_origin),
+    "flip_gb1": Case("spearman", "0.883", gb1_fitness),
+    "amyloid_dms": Case("spearman", "none", amyloid_nucleation),
+    "flip_secondary_structure": Case("accuracy", "0.753", secondary_structure),
+    "cmudict_g2p": Case("exact_match", "none", pronunciation),
 }
 
 

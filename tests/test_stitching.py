@@ -22,7 +22,7 @@ def template(inputs):
 def test_stitched_ids_are_the_rows_own(layout):
     inputs = [numbered(LENGTHS), numbered(LENGTHS[::-1], 1000)][: 1 + (layout in ("pair", "apart"))]
     if layout == "apart":
-        encoded = PairsApart(inputs, template(1), 18)
+        encoded = PairsApart(inputs, template(1), 18, "truncate")
     else:
         encoded = EncodedRows(inputs, template(len(inputs)), 18, layout)
     rows = np.array([4, 0, 1, 5, 3, 6])

@@ -34,10 +34,16 @@ def choose_pooling(recipe: Recipe, dataset: Dataset, tokenizer: Tokenizer) -> Re
             raise UserError(problem, "Leave it out, or give the sequence as model.parent.")
         return recipe
     sites = model.positions or np.unique(_mutations(training, parent)[1]).tolist()
-    pooling = model.pooling if asked else "variable" if model.positions or _are_few(sites, parent, dataset) else "mutated"
+    pooling = (
+        model.pooling if asked else "variable" if model.positions or _are_few(sites, parent, dataset) else "mutated"
+    )
     if pooling == "variable" and not 0 < max(sites, default=0) <= len(parent):
         raise UserError(f"model.positions must name some of the parent's {len(parent):,} letters.", "Count from 1.")
-    chosen = {"model.pooling": pooling, "model.parent": parent, "model.positions": sites if pooling == "variable" else []}
+    chosen = {
+        "model.pooling": pooling,
+        "model.parent": parent,
+        "model.positions": sites if pooling == "variable" else [],
+    }
     # Dropout would move the vectors by more than a mutation does.
     return recipe.replace(chosen | {"model.dropout": model.dropout or 0.0})
 

@@ -111,7 +111,9 @@ def prepare(
     encoded: EncodedRows | Corpus
     if isinstance(read, Dataset):
         if task != "seq2seq":
-            recipe = defaults.choose_head(recipe if task == "tokens" else mutants.choose_pooling(recipe, read, tokenizer))
+            recipe = defaults.choose_head(
+                recipe if task == "tokens" else mutants.choose_pooling(recipe, read, tokenizer)
+            )
         recipe, encoded, examples, notices = _encode(read, recipe, tokenizer, files)
         training: Rows = read.rows(splits.TRAIN)
         by_file: list[Rows] = [

@@ -104,7 +104,8 @@ def _read_ahead(reader: Reader, prepared: Prepared, plan: Plan, *, measure: bool
     """Embed once if the backbone would give each row the same vectors again, and fix the head's scale."""
     network, training, cache = reader.network, np.sort(np.concatenate(prepared.sources)), None
     fixed = network.steady_backbone and not any(each.requires_grad for each in network.backbone.parameters())
-    if fixed and plan.steps * (prepared.recipe.training.batch_size or 0) >= len(training):
+    whole_epoch = plan.steps * (prepared.recipe.training.batch_size or 0) >= len(training)
+    if fixed and whole_epoch and prepared.recipe.data.strands != "both":
         cache = reader.cache(np.union1d(training, prepared.held_out(splits.VALID)))
     if measure and network.head.standardiser is not None:
         network.head.standardiser.fit(reader.sample(training, cache))
