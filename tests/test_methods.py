@@ -142,3 +142,16 @@ def test_the_cache_changes_no_loss_and_spares_the_backbone(models, monkeypatch, 
 def test_random_weights_left_as_they_are_get_a_warning():
     warnings = seqtune.train(gc_table(40), method="frozen", steps=1, out="run", **QUICK).result["warnings"]
     assert "random-backbone" in [warning["code"] for warning in warnings]
+
+
+@pytest.mark.parametrize(("method", "strategy"), [("lora", "fsdp"), ("frozen", "ddp")])
+def test_a_run_goes_on_in_two_processes_as_in_one(models, method, strategy):
+    data = {"sequence": PROTEINS, "y": [row.lower() for row in PROTEINS]}
+    sets = {"optimizer.eps": 1e-4, "schedule.kind": "constant", "schedule.warmup_steps": 1}
+    flags = QUICK | {"model": models["esm"], "task": "tokens", "method": method, "dropout": 0, "device": "cpu"}
+    seqtune.train(data, out="one", steps=8, eval_every=4, set=sets, **flags)
+    seqtune.train(data, out="two", steps=4, eval_every=4, set=sets, **flags)
+    seqtune.train(data, out="two", steps=8, eval_every=4, devices=2, set=sets | {"runtime.strategy": strategy}, **flags)
+    for name in ("model", "head"):
+        weights = (load_file(f"{run}/checkpoints/step-00000008/model/{name}.safetensors") for run in ("one", "two"))
+        torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
