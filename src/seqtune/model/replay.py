@@ -3,10 +3,11 @@
 A graph has fixed shapes, so a pack is filled up to one of a few sizes, with sequences that nothing reads.
 """
 
+import gc
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -212,8 +213,10 @@ def _aside(device: torch.device) -> Iterator[None]:
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
     """`torch.cuda.graph` would wait for the GPU and empty its cache each time."""
-    graph.capture_begin(pool, capture_error_mode="thread_local")
-    try:
+    with ExitStack() as afterwards:
+        if gc.isenabled():  # freeing an old graph would spoil this one
+            gc.disable()
+            afterwards.callback(gc.enable)
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        afterwards.callback(graph.capture_end)
         yield
-    finally:
-        graph.capture_end()

@@ -57,7 +57,7 @@ class FlexAttention:
             torch._dynamo.maybe_mark_dynamic(tensor, [0] if tensor is strip else list(range(1, tensor.ndim)))
         try:
             output = _kernel()(strip, *self._mask, heads.count, heads.scale, self.pattern.block)
-        except torch._dynamo.exc.TorchDynamoException as error:
+        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
             reason = str(error).splitlines()[0]
             warnings.warn(f"FlexAttention does not compile here, so a slower way is used: {reason}", stacklevel=1)
             _compiles = False
@@ -103,4 +103,4 @@ def _kernel() -> Callable[..., Tensor]:
         output: Any = flex_attention(query, key, value, block_mask=mask, scale=scale)
         return output[0].transpose(0, 1).flatten(1)
 
-    return torch.compile(attend, dynamic=False)
+    return torch.compile(attend, dynamic=False, fullgraph=True)

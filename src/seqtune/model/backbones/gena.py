@@ -33,7 +33,7 @@ class Gena(Bert):
 
     frequencies: Tensor
     layout: Tensor | None
-    _host_copy: tuple[Tensor, int, np.ndarray] | None = None
+    _host_copy: tuple[Tensor, np.ndarray] | None = None
 
     def __init__(self, config: dict[str, Any]) -> None:
         norm_first, sparse = bool(config.get("pre_layer_norm")), bool(config.get("sparse_config_cls"))
@@ -73,12 +73,12 @@ class Gena(Bert):
         return [Sight(attention, turns)] * self.depth
 
     def _layout_on_host(self) -> np.ndarray | None:
-        """Fetched again only when it has changed, since fetching waits for a GPU."""
+        """Fetched from a GPU only once, since fetching waits for it."""
         if (layout := self.layout) is None:
             return None
-        if self._host_copy is None or self._host_copy[0] is not layout or self._host_copy[1] != layout._version:
-            self._host_copy = layout, layout._version, layout.cpu().numpy() != 0
-        return self._host_copy[2]
+        if layout.is_cpu or self._host_copy is None or self._host_copy[0] is not layout:
+            self._host_copy = layout, layout.cpu().numpy() != 0
+        return self._host_copy[1]
 
     def lengthened(self, name: str, tensor: Tensor) -> Tensor:
         if name != "layout" or self.layout is None or len(tensor) != len(self.layout):
