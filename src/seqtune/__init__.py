@@ -10,6 +10,7 @@ from seqtune.api import (
     demo,
     embed,
     evaluate,
+    explain,
     import_record,
     inspect,
     load,
@@ -17,6 +18,7 @@ from seqtune.api import (
     split,
     tokenizer,
     train,
+    variants,
 )
 from seqtune.errors import Interrupted, TrainingError, UserError
 from seqtune.notices import DataWarning
@@ -34,6 +36,7 @@ __all__ = [
     "demo",
     "embed",
     "evaluate",
+    "explain",
     "import_record",
     "inspect",
     "load",
@@ -41,4 +44,5 @@ __all__ = [
     "split",
     "tokenizer",
     "train",
+    "variants",
 ]

@@ -1,7 +1,9 @@
 """A function for each command. Heavy modules are imported inside them, so that `import seqtune` is instant."""
 
 from seqtune.api.embedding import embed
+from seqtune.api.explaining import explain
 from seqtune.api.models import Model, load
+from seqtune.api.mutants import variants
 from seqtune.api.predicting import evaluate, predict
 from seqtune.api.records import import_record, inspect
 from seqtune.api.runs import Run, check, demo, train
@@ -15,6 +17,7 @@ __all__ = [
     "demo",
     "embed",
     "evaluate",
+    "explain",
     "import_record",
     "inspect",
     "load",
@@ -22,4 +25,5 @@ __all__ = [
     "split",
     "tokenizer",
     "train",
+    "variants",
 ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from seqtune.api.opening import Location
-from seqtune.errors import plural, quote
+from seqtune.errors import UserError, plural, quote
 from seqtune.notices import Notice
 
 if TYPE_CHECKING:
@@ -115,3 +115,18 @@ class Ids:
             )
             notices.append(Notice("duplicate-ids", len(repeats), message))
         return ids
+
+
+def figure_path(figure: Location | bool, out: Location | TextIO | None) -> Path | None:
+    """True stands for a PNG beside the table, if that is a file."""
+    if figure is True and isinstance(out, str | os.PathLike):
+        table = Path(out).expanduser()
+        is_device = table.parent in (Path("/dev"), Path("/dev/fd"))
+        figure = not is_device and table.with_name(table.name.removesuffix(".gz")).with_suffix(".png")
+    if isinstance(figure, bool):
+        return None
+    path = Path(figure).expanduser()
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError("a figure cannot be drawn in this format.", "End --figure in .png, .svg or .pdf.", str(path))
+    refuse_bad_file(path)
+    return path

@@ -5,7 +5,9 @@ import signal
 import sys
 
 from seqtune.cli import (  # noqa: F401 (they add their commands)
+    explaining,
     models,
+    mutants,
     records,
     schema,
     splitting,

@@ -11,7 +11,7 @@ from seqtune.data.columns import input_names
 from seqtune.data.stitching import Stitching
 from seqtune.data.table import Table
 from seqtune.data.windows import EncodedRows
-from seqtune.errors import UserError, plural, quote
+from seqtune.errors import UserError, quote
 from seqtune.infer import letters
 from seqtune.infer.forward import map_rows
 from seqtune.infer.predictor import Predictor
@@ -59,7 +59,7 @@ def embed_in_parts(
     if pool == "none" and len(names) > 1:
         raise UserError("A vector for each letter needs one input, and these are pairs.", "Name one with --input.")
     cleaned = predictor.clean(table, names, notices)
-    filled = letters.filled_rows(cleaned, table, notices)
+    filled = predictor.filled(table, cleaned, notices)
     encoded = predictor.encode(cleaned, np.flatnonzero(filled), "mean", notices)
     backbone = predictor.backbone
     if layer is not None and -backbone.depth - 1 <= layer < 0:
@@ -126,7 +126,6 @@ class _States:
             own = slice(*np.searchsorted(wanted, batch.offsets[[start, stop]]).tolist())
             places = batch.index(wanted[own] - batch.offsets[start])
             states = self.predictor.backbone(batch.sequences(start, stop), places, self.layer).float()
-            if lost := int((~states.sum(dim=1).isfinite()).sum()):
-                problem = f"The states of {plural(lost, 'token')} are not finite in {runtime.precision}."
-                raise UserError(problem, "Try --precision fp32. If that does not help, the weights are damaged.")
+            if not states.sum().isfinite():
+                raise self.predictor._not_finite()
             yield own, states

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from seqtune.data import alphabets
 from seqtune.data.stitching import by_letter
-from seqtune.data.table import Table
-from seqtune.errors import plural
 from seqtune.infer.predictor import Predictor
-from seqtune.notices import Notice
 
 _WORD = re.compile(r"\S+")
 
 
 def alphabet_of(predictor: Predictor) -> str:
     return predictor.card.cleaner.alphabet if predictor.card else predictor.tokenizer.alphabet
+
+
+def substitutes(alphabet: str) -> str:
+    return alphabets.BASES if alphabets.is_nucleic(alphabet) else alphabets.RESIDUES
 
 
 def units(text: str, alphabet: str) -> list[str]:
@@ -44,16 +46,6 @@ def by_unit(values: np.ndarray, spans: np.ndarray, text: str, alphabet: str, *, 
     touched = np.bincount(unit, minlength=len(bounds))
     sums[touched == 0] = np.nan
     return sums if shared else (sums.T / np.maximum(1, touched).astype(sums.dtype)).T
-
-
-def filled_rows(cleaned: list[list[str]], table: Table, notices: list[Notice]) -> np.ndarray:
-    """Whether each row has input."""
-    filled = np.array([all(cells) for cells in zip(*cleaned, strict=True)], dtype=bool)
-    if empty := int((~filled).sum()):
-        first = table.where(int(filled.argmin()))
-        message = f"There is no result for {plural(empty, 'row')} with no input; the first is {first}."
-        notices.append(Notice("empty-input", empty, message))
-    return filled
 
 
 def runs(sizes: Sequence[int] | np.ndarray, budget: int) -> list[np.ndarray]:

@@ -1,0 +1,1 @@
+"""How much each base, residue or word moves a prediction."""
