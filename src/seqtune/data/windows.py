@@ -93,7 +93,7 @@ class PairsApart(EncodedRows):
     """
 
     def __init__(self, inputs: Sequence[Tokens], template: Template, max_length: int, long: str) -> None:
-        pieces = _around_differences(*inputs, max_length - template.size) if long == "window" else inputs
+        pieces = _around_differences(inputs[0], inputs[1], max_length - template.size) if long == "window" else inputs
         self._halves = [EncodedRows([tokens], template, max_length, "truncate") for tokens in pieces]
         self.inputs, self.template, self.max_length, self._long = inputs, template, max_length, long
         self.full = np.hstack([half.full for half in self._halves])
