@@ -171,7 +171,7 @@ def _compare(
         read = checks.read_data(recipe, request.in_memory, split)
         prepared = checks.prepare(read, transformers_tokenizer, request.trust_remote_code, resumed, advance)
     # Each fold finds in its own training rows which positions vary.
-    left_open = {key: recipe.flat()[key] for key in ("model.parent", "model.positions") if _is_cross_validation(recipe)}
+    left_open = {"model.positions": recipe.model.positions} if _is_cross_validation(recipe) else {}
     origin = Origin(Origin.given(request.recipe), prepared.recipe.replace(left_open), prepared.data.fingerprint(), None)
     if url := recipe.checkpoints.mirror:
         group.lead(partial(_refuse_other_mirror, url, request.recipe, origin.fingerprint))
