@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import codes, gc_table, read_csv, sequences, write_csv
+from helpers import CPU, RESIDUES, codes, gc_table, job_of, read_csv, sequences, write_csv
 
 import seqtune
 from seqtune.api import streaming
@@ -154,3 +154,32 @@ def test_a_long_pair_is_read_where_its_halves_differ():
     assert pairs.pack(np.array([0])).tokens.tolist() == [1, *wild[70:91], 2, 1, *variants[0][70:91], 2]
     assert pairs.pack(np.array([1])).tokens.tolist() == [1, *wild[:21], 2, 1, *variants[1][:20], 2]
     assert {notice.code: notice.count for notice in pairs.notices(np.arange(3))} == {"windowed": 2, "truncated": 1}
+
+
+def test_a_row_s_strand_depends_on_the_step_and_not_on_its_batch():
+    job, rows = job_of(gc_table(200), target="y", strands="both"), np.arange(200)
+    both = job.examples.encoded
+
+    def read(rows, step):
+        batch = job.task.batch(job.examples, rows, step, CPU).inputs[0]
+        return [row.tolist() for row in np.split(batch.tokens.numpy(), batch.offsets[1:-1])]
+
+    first = read(rows, 1)
+    ways = [[each.pack(rows[[row]]).tokens.tolist() for each in (both.forward, both.reverse)] for row in rows]
+    assert 70 < sum(own.index(tokens) for own, tokens in zip(ways, first, strict=True)) < 130
+    assert read(rows[150:160], 1) == first[150:160]
+    assert read(rows, 2) != first
+
+
+def test_a_model_of_both_strands_is_scored_as_it_predicts():
+    table = gc_table(100)
+    run = seqtune.train(table, strands="both", **QUICK)
+    rows = [int(row["id"]) - 1 for row in read_csv(run.path / "predictions/test.csv")]
+    dna, truth = [table["sequence"][row] for row in rows], np.array(table["y"])[rows]
+    said = run.load().predict(list(map(reverse_complement, dna)))
+    assert run.metrics["test"]["mae"] == pytest.approx(np.abs(said - truth).mean(), rel=1e-4)
+    scored = seqtune.evaluate(run, {"sequence": dna, "y": truth}, quiet=True)
+    assert scored["metrics"] == pytest.approx(run.metrics["test"], abs=1e-5)
+    assert run.load(strands="forward").predict(dna) != pytest.approx(said, abs=1e-5)
+    with pytest.raises(seqtune.UserError, match="is for DNA"):
+        seqtune.train(gc_table(50, letters=RESIDUES), strands="both", model="scratch:tiny", **QUICK)

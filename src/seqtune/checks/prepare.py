@@ -10,7 +10,7 @@ import numpy as np
 
 from seqtune import defaults, registry, splits
 from seqtune.checks import models, mutants, settings, tokens
-from seqtune.data import corpus
+from seqtune.data import corpus, strands
 from seqtune.data.corpus import Corpus, Source
 from seqtune.data.examples import Examples, PositionRows, Translations
 from seqtune.data.labels import Labels
@@ -125,6 +125,7 @@ def prepare(
         examples, notices = Examples(encoded), list(encoded.notices)
         training, by_file = encoded.rows(splits.TRAIN), list(encoded.file_rows)
         validation_rows = len(encoded.rows(splits.VALID))
+    examples = strands.on_strands(examples, read.inputs if isinstance(read, Dataset) else [], recipe, tokenizer)
     tokens.refuse_mostly_unknown(encoded, tokenizer, name)
     tokens.refuse_foreign_tokens(encoded, files)
     notices += chosen.notices + tokens.unknown_tokens(encoded, tokenizer, read.cleaner.alphabet)

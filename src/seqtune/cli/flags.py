@@ -19,6 +19,7 @@ _FLAGS: dict[str, Any] = {
     "test": o.Test,
     "split": o.Split,
     "folds": o.Folds,
+    "strands": o.Strands,
     "header": o.Header,
     "alphabet": o.Alphabet,
     "max_length": o.MaxLength,

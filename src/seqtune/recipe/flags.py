@@ -14,6 +14,7 @@ FLAGS = {
     "split": "data.split",
     "folds": "data.folds",
     "seeds": "data.seeds",
+    "strands": "data.strands",
     "similarity": "data.similarity",
     "max_length": "data.max_length",
     "long": "data.long",

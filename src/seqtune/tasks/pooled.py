@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqtune.data import strands
 from seqtune.data.examples import Encoded, Examples
 from seqtune.data.labels import Labels
 from seqtune.model.backbones import Backbone
@@ -46,7 +47,8 @@ class PooledTask(HeadedTask):
     def batch(self, examples: Examples, rows: np.ndarray, step: int, device: torch.device) -> Batch:
         assert examples.labels is not None
         targets, count = self.targets(examples.labels[rows])
-        return Batch(self.inputs(examples.encoded, rows, device), to_device(targets.numpy(), device), {LOSS: count})
+        inputs = self.inputs(strands.at_step(examples.encoded, step), rows, device)
+        return Batch(inputs, to_device(targets.numpy(), device), {LOSS: count})
 
     def loss_sums(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         return {LOSS: self.loss_sum(outputs, batch.targets)}
