@@ -18,7 +18,9 @@ from seqtune.api import (
     split,
     tokenizer,
     train,
+    tune,
     variants,
+    write_report,
 )
 from seqtune.errors import Interrupted, TrainingError, UserError
 from seqtune.notices import DataWarning
@@ -44,5 +46,7 @@ __all__ = [
     "split",
     "tokenizer",
     "train",
+    "tune",
     "variants",
+    "write_report",
 ]

@@ -6,7 +6,8 @@ from seqtune.api.models import Model, load
 from seqtune.api.mutants import variants
 from seqtune.api.predicting import evaluate, predict
 from seqtune.api.records import import_record, inspect
-from seqtune.api.runs import Run, check, demo, train
+from seqtune.api.reports import write_report
+from seqtune.api.runs import Run, check, demo, train, tune
 from seqtune.api.splitting import split
 from seqtune.api.tokenizers import tokenizer
 
@@ -25,5 +26,7 @@ __all__ = [
     "split",
     "tokenizer",
     "train",
+    "tune",
     "variants",
+    "write_report",
 ]

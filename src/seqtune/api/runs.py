@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seqtune.api.models import Location, Model, load
 from seqtune.api.reading import read_settings
 from seqtune.errors import UserError
+
+if TYPE_CHECKING:
+    from seqtune.training.request import Request
 
 
 class Run:
@@ -43,6 +47,7 @@ def train(
     set: Mapping[str, Any] | None = None,
     trust_remote_code: bool = False,
     quiet: bool = False,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     **flags: Any,
 ) -> Run:
     """Train on a file, a list of files or a DataFrame, and score the best model.
@@ -50,16 +55,60 @@ def train(
     `flags` are those of `seqtune train`, with underscores: `target="y"`, `batch_size=16`, `input=["a", "b"]`.
     `set` maps dotted recipe keys to values. If `out` holds this same run, it goes on from its last checkpoint; a
     finished one is returned as it is. A signal raises `Interrupted`, once the step in hand is saved.
+    `callback` gets each event as it is added to events.jsonl.
     """
-    started = time.time()
-    from seqtune.training.request import Request
+    if callback is not None and not callable(callback):
+        raise UserError("callback is not a function.", "Give one that takes an event, such as print.")
+    request = _request(data, out, recipe, set, trust_remote_code, quiet, flags)
     from seqtune.training.start import carry_out
+
+    return Run(carry_out(replace(request, callbacks=[] if callback is None else [callback])))
+
+
+def tune(
+    data: Any = None,
+    *,
+    trials: int | None = None,
+    out: Location | None = None,
+    recipe: Location | None = None,
+    set: Mapping[str, Any] | None = None,
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+    **flags: Any,
+) -> Run:
+    """Search hyperparameters, and return the winner. Its `result` also has `trials` and `search`.
+
+    It takes the arguments of `train`. A setting that is given here is not searched. If `out` holds this same search,
+    it goes on.
+    """
+    sets = {**({} if trials is None else {"search.trials": trials}), **(set or {})}
+    request = _request(data, out, recipe, sets, trust_remote_code, quiet, flags)
+    from seqtune.recipe import FLAGS
+    from seqtune.search import tuning
+
+    return Run(tuning.tune(request, [*sets, *(FLAGS[flag] for flag, value in flags.items() if value is not None)]))
+
+
+def _request(
+    data: Any,
+    out: Location | None,
+    recipe: Location | None,
+    sets: Mapping[str, Any] | None,
+    trust_remote_code: bool,
+    quiet: bool,
+    flags: dict[str, Any],
+) -> Request:
+    started = time.time()
+    from seqtune.data.extras import require
+    from seqtune.training.request import Request
 
     if out is not None and "://" in os.fspath(out):
         raise UserError("a run needs a folder on a disk.", "Give this URL to --mirror instead.", os.fspath(out))
-    settings, in_memory, notices = read_settings(data, recipe, flags, set)
+    settings, in_memory, notices = read_settings(data, recipe, flags, sets)
+    for tracker in settings.tracking.to:
+        require(tracker, tracker)
     folder = None if out is None else Path(out).expanduser()
-    return Run(carry_out(Request(settings, in_memory, notices, folder, trust_remote_code, quiet, started)))
+    return Request(settings, in_memory, notices, folder, trust_remote_code, quiet, started)
 
 
 def check(

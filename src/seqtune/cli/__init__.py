@@ -9,6 +9,7 @@ from seqtune.cli import (  # noqa: F401 (they add their commands)
     models,
     mutants,
     records,
+    reports,
     schema,
     splitting,
     tokenizers,

@@ -1,6 +1,6 @@
 """Commands that check data and train on it."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from seqtune import api
 from seqtune.cli import options as o
@@ -36,3 +36,16 @@ def check(files: o.Files = None, out: o.OutFolder = None, as_json: o.Json = Fals
 def train(files: o.Files = None, out: o.OutFolder = None, as_json: o.Json = False, **flags: Any) -> None:
     """Train a model, keep the best by validation, and score it. The same command again resumes."""
     emit(api.train(files, out=out, **flags).result, as_json)
+
+
+@app.command()
+@takes_training_flags
+def tune(
+    files: o.Files = None,
+    trials: Annotated[int | None, o.option("--trials", "N", "How many settings to try. Default: 12.")] = None,
+    out: Annotated[str | None, o.option("--out", "FOLDER", "The search's folder. Default: runs/NAME-search.")] = None,
+    as_json: o.Json = False,
+    **flags: Any,
+) -> None:
+    """Search hyperparameters, and score the winner. The same command again resumes."""
+    emit(api.tune(files, trials=trials, out=out, **flags).result, as_json)

@@ -1,24 +1,26 @@
-"""Start a job's processes on this machine, pass signals on to them, and start them again when one dies.
+"""Start a job's processes on this machine, pass signals on to them, and start them again when one dies."""
 
-Run as a program, this is one of those processes.
-"""
-
+import json
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO
 
 from seqtune.console import Console
-from seqtune.errors import Interrupted, LostProcess, TrainingError, UserError, plural
+from seqtune.errors import Interrupted, LostProcess, TrainingError, plural
+from seqtune.notices import Notice, as_json
 from seqtune.runtime import signals
 from seqtune.runtime.group import STORE_FILE
+from seqtune.training.children import assign, outcome_of, spawn
 from seqtune.training.request import Request
+from seqtune.training.tracking import Callbacks, Event
 
 _POLL_SECONDS = 0.05
 # When one process has failed, the others get this long to notice, and to finish a checkpoint.
@@ -27,11 +29,18 @@ _GRACE_SECONDS = 5.0
 
 def launch(request: Request) -> dict[str, Any]:
     settings, stop = request.recipe.runtime, signals.StopRequest()
+    notices: list[Notice] = []
+
+    def notify(notice: Notice) -> None:
+        notices.append(notice)
+        Console(request.quiet).notices([notice])
+
+    callbacks = Callbacks(request.callbacks, notify)
     with signals.handled(stop):
         for attempt in range(settings.max_restarts + 1):
-            outcome = _attempt(request, stop)
+            outcome = _attempt(request, stop, callbacks)
             if isinstance(outcome, dict):
-                return outcome
+                return outcome | {"warnings": [*outcome.get("warnings", []), *as_json(notices)]}
             if not isinstance(outcome, LostProcess):
                 raise outcome
             if stop.number:
@@ -45,25 +54,23 @@ def launch(request: Request) -> dict[str, Any]:
     )
 
 
-def _attempt(request: Request, stop: signals.StopRequest) -> dict[str, Any] | BaseException:
+def _attempt(request: Request, stop: signals.StopRequest, callbacks: Callbacks) -> dict[str, Any] | BaseException:
     workers: list[subprocess.Popen[bytes]] = []
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, (Path(name) / "events").open("ab+") as events:
         folder, count = Path(name), request.recipe.runtime.devices
-        # These pickles pass between our own processes, in a private folder, and are gone afterwards.
-        (folder / "request").write_bytes(pickle.dumps(request))
+        # A callback belongs to this process, so the leader's events are sent here.
+        relay = [partial(_relay, folder / "events")] if request.callbacks else []
+        assign(folder, partial(_carry_out, replace(request, callbacks=relay)))
         try:
             for rank in range(count):
-                command = [sys.executable, "-P", "-m", __name__, name]
-                # In a session of their own, they get each signal once: from here.
-                options: dict[str, Any] = {"stdin": subprocess.PIPE, "start_new_session": True}
-                workers.append(subprocess.Popen(command, env=_environment(rank, count, folder), **options))
-            _watch(workers, stop)
+                workers.append(spawn(folder, rank, count, _place(rank, count, folder)))
+            _watch(workers, stop, partial(_pass_on, events, callbacks))
             died = [(rank, worker.poll()) for rank, worker in enumerate(workers) if worker.poll()]
         finally:
             for worker in workers:
                 with worker:
                     worker.kill()
-        outcomes = {int(path.suffix[1:]): pickle.loads(path.read_bytes()) for path in folder.glob("outcome.*")}
+        outcomes = {rank: outcome for rank in range(count) if (outcome := outcome_of(folder, rank)) is not None}
     # The others only lose their connection to the one that has the real news.
     for _, outcome in sorted(outcomes.items()):
         if not isinstance(outcome, LostProcess):
@@ -75,7 +82,7 @@ def _attempt(request: Request, stop: signals.StopRequest) -> dict[str, Any] | Ba
     return max(outcomes.values(), key=lambda error: type(error) is not LostProcess)
 
 
-def _watch(workers: list["subprocess.Popen[bytes]"], stop: signals.StopRequest) -> None:
+def _watch(workers: list["subprocess.Popen[bytes]"], stop: signals.StopRequest, meanwhile: Callable[[], None]) -> None:
     deadline, passed_on = float("inf"), False
     while any(worker.poll() is None for worker in workers) and time.monotonic() < deadline:
         if any(worker.poll() for worker in workers):
@@ -84,39 +91,30 @@ def _watch(workers: list["subprocess.Popen[bytes]"], stop: signals.StopRequest) 
             passed_on = True
             for worker in workers:
                 worker.send_signal(stop.number)
+        meanwhile()
         time.sleep(_POLL_SECONDS)
+    meanwhile()
 
 
-def _environment(rank: int, count: int, folder: Path) -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _relay(path: Path, event: Event) -> None:
+    with path.open("a", encoding="utf-8") as stream:
+        stream.write(json.dumps(event) + "\n")
+
+
+def _pass_on(events: BinaryIO, callbacks: Callbacks) -> None:
+    while (line := events.readline()).endswith(b"\n"):
+        callbacks(json.loads(line))
+    events.seek(-len(line), os.SEEK_CUR)  # it is still being written
+
+
+def _place(rank: int, count: int, folder: Path) -> dict[str, object]:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    usual = {"OMP_NUM_THREADS": max(1, cores // count), "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    interfaces = {name: os.environ.get(name, loopback) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    values = {**usual, **os.environ, **place, STORE_FILE: folder / "store"}
-    return {name: str(value) for name, value in values.items()}
+    return {**interfaces, **place, STORE_FILE: folder / "store"}
 
 
-def _work(folder: Path) -> NoReturn:
+def _carry_out(request: Request, rank: int) -> dict[str, Any]:
     from seqtune.training.start import carry_out
 
-    def follow_parent() -> None:
-        os.read(0, 1)  # returns when the launcher is gone
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    outcome: dict[str, Any] | BaseException
-    try:
-        outcome = carry_out(pickle.loads((folder / "request").read_bytes()))
-    except (UserError, TrainingError, Interrupted, OSError) as error:
-        outcome = error
-    except KeyboardInterrupt:
-        outcome = Interrupted("Stopped before training began.", signal.SIGINT)
-    partial = folder / f"partial.{os.environ['RANK']}"
-    partial.write_bytes(pickle.dumps(outcome))
-    partial.rename(partial.with_stem("outcome"))
-    sys.stderr.flush()
-    os._exit(0 if isinstance(outcome, dict | Interrupted) else 1)  # a broken process group can hang a normal exit
-
-
-if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    return carry_out(request)

@@ -19,6 +19,6 @@ class Request:
     trust_remote_code: bool
     quiet: bool
     started: float  # by time.time
-    callbacks: Sequence[Callable[[dict[str, Any]], None]] = ()  # told of each event, as it is logged
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # told of each event, as it is logged
     # Stop at the first validation from this step on, or at the end, with a checkpoint and without final scores.
     pause_at: int | None = None
