@@ -18,7 +18,7 @@ from seqtune.infer.saved import Card
 from seqtune.notices import Notice, as_json
 from seqtune.runs import RunFolder, storage
 from seqtune.runtime.group import Group
-from seqtune.training import scoring
+from seqtune.training import reporting, scoring
 from seqtune.training.opening import Opened
 from seqtune.training.request import Request
 from seqtune.verdict import Verdict, judge, pooling
@@ -71,6 +71,7 @@ class Gathering:
         for part in each[0]["metrics"]:
             mean[part], spread[part] = pooling.summary([result["metrics"].get(part, {}) for result in each])
         card = ensemble.shared_card(self._cards, whole.label_map if whole else None)
+        held_out: dict[str, Predictions] = {}
         with folder.new_model() as path:
             own = ensemble.write(path, [member.model for member in self._members], card)
             if whole is None:  # language models have no mean, but their scores do
@@ -80,13 +81,14 @@ class Gathering:
                 verdict, said = pooling.judge_folds(whole, self._folds, self._metric), pooling.pooled(self._folds)
                 scores, split = mean | {"test": verdict.scores}, {"id": whole.ids, **whole.assignment.columns()}
                 self._write_out_of_fold(folder, whole, said)
+                held_out = {"test": said}
                 # Every row that was tested has trained some member, the first one's validation rows included.
                 first = replace(whole, assignment=self._folds[0].assignment)
                 scoring.write_trust(own, first, said, whole.rows(splits.TEST))
             else:
                 verdict, scores, held_out = self._judge_seeds(folder, whole, card)
                 split = scoring.split_table(self._prepared)
-                scoring.write_trust(own, whole, held_out, whole.rows(splits.TRAIN))
+                scoring.write_trust(own, whole, held_out.get("valid"), whole.rows(splits.TRAIN))
         scoring.tell(verdict, self._console)
 
         facts = {key: value for key, value in each[0].items() if key not in verdict.as_json()}
@@ -105,12 +107,13 @@ class Gathering:
         }
         write_table(split, folder.path / "split.tsv")
         storage.copy_whole(self._members[0].path / "events.jsonl", folder.path / "events.jsonl")
-        folder.finish(facts | verdict.as_json() | summed)
+        result = facts | verdict.as_json() | summed
+        reporting.finish(folder, result, whole or self._prepared.data, lambda: held_out, self._console)
 
     def _judge_seeds(
         self, folder: RunFolder, dataset: Dataset, card: Card
-    ) -> tuple[Verdict, dict[str, Any], Predictions | None]:
-        """Also returns the scores, and what the ensemble says of the validation rows."""
+    ) -> tuple[Verdict, dict[str, Any], dict[str, Predictions]]:
+        """Also returns the scores, and what the ensemble says of the held-out rows."""
         recipe, said, outputs = dataset.recipe, {}, {}
         for name, members in self._answers.items():
             rows, answers = dataset.rows(splits.NAMES.index(name)), ensemble.combine(card, members)
@@ -124,7 +127,7 @@ class Gathering:
         verdict = judge(
             dataset, outputs, metric=self._metric, calibration=card.calibration, baselines=baselines, seed=recipe.seed
         )
-        return verdict, {name: each.scores() for name, each in said.items()}, said.get("valid")
+        return verdict, {name: each.scores() for name, each in said.items()}, said
 
     def _write_out_of_fold(self, folder: RunFolder, dataset: Dataset, said: Predictions) -> None:
         rows, labels = dataset.rows(splits.TEST), dataset.label_map

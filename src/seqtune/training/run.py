@@ -4,6 +4,7 @@ import time
 from collections import deque
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from seqtune.infer.forward import Abandoned, Scorer
 from seqtune.notices import Notice, as_json
 from seqtune.runtime import signals
 from seqtune.runtime.group import Group
-from seqtune.training import foreign, scoring
+from seqtune.training import foreign, reporting, scoring
 from seqtune.training.job import build_job
 from seqtune.training.loop import OutOfMemoryMidExchange, StepRecord, training_steps
 from seqtune.training.opening import Opened
 from seqtune.training.progress import Progress
 from seqtune.training.request import Request
 from seqtune.training.saving import Saver, load_checkpoint, reporting_write_errors
+from seqtune.training.tracking import Followers
 
 # Enough for fp16's loss scale to halve its way down to one that fits.
 _MOST_SKIPS_IN_A_ROW = 20
@@ -38,6 +40,7 @@ class Training:
         self.request, self.run, self.group, self.console = request, run, group, console
         self.folder, self.prepared, self.recipe = run.folder, run.prepared, run.prepared.recipe
         self.stop = signals.StopRequest()
+        self.followers = Followers(request.callbacks, self.recipe, self.folder, partial(self._notify, again=True))
         self._stopping = False  # every process has heard of a signal
         checkpoint, rounds = run.past.checkpoint, self.prepared.rounds
         if checkpoint:
@@ -60,7 +63,7 @@ class Training:
         job, folder = self.job, self.folder
         parameters = sum(parameter.numel() for parameter in job.network.parameters())
         self.console.hardware(job.runtime.describe(), parameters, folder.path)
-        with signals.handled(self.stop), reporting_write_errors(folder):
+        with signals.handled(self.stop), reporting_write_errors(folder), closing(self.followers):
             self.saver = Saver(self.prepared, folder, self.run.mirror, self._notify)
             try:
                 with closing(self.saver), job.runtime.active():
@@ -242,11 +245,14 @@ class Training:
 
         def conclude() -> None:
             verdict, found = scoring.conclude(self.prepared, self.folder, evaluations, self.console)
+            self._log("end", best_step=progress.best_step, metrics=verdict["metrics"])
+            self.followers.close()
             notices = [*self.request.notices, *self.prepared.notices, *self.run.past.notices]
             warnings = [*as_json(notices), *progress.notices, *as_json(found)]
             seconds = {"train": round(progress.train_seconds, 3), "total": round(self._elapsed(), 3)}
-            self._log("end", best_step=progress.best_step, metrics=verdict["metrics"])
-            self.folder.finish(facts | verdict | {"warnings": warnings, "seconds": seconds})
+            result = facts | verdict | {"warnings": warnings, "seconds": seconds}
+            said = partial(reporting.predictions, self.prepared, self.folder, evaluations)
+            reporting.finish(self.folder, result, self.prepared.data, said, self.console)
             self.saver.send(lambda mirror: mirror.push_finished(self.folder))
 
         self.group.lead(conclude)
@@ -257,8 +263,7 @@ class Training:
     def _log(self, event: str, **fields: Any) -> None:
         if self.group.leads:
             self.folder.log({"event": event, **fields})
-            for callback in self.request.callbacks:
-                callback({"event": event, **fields})
+            self.followers({"event": event, **fields})
 
     def _notify(self, notice: Notice, *, again: bool = False) -> None:
         """Each kind of notice is given once."""
