@@ -13,7 +13,7 @@ from seqtune.report.text import safe, short
 # Okabe and Ito's colours, without the yellow. Lines also differ in their dashes, for print.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("none", "6 3", "2 2", "8 2 2 2", "4 4", "10 3")
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 250, 58, 328, 8, 208
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 250, 62, 328, 8, 208
 _MOST_POINTS, _MOST_MARKED = 270, 24
 _LARGEST = 1e150  # a value past this has diverged, and would overflow in the drawing
 
@@ -160,7 +160,7 @@ def _mark(series: Series, points: np.ndarray, across: _Scale, up: _Scale) -> Mar
     ys = up(ys)
     if series.kind != "dots":
         parts.append(Markup('<path class="line" {} d="{}"/>').format(series.stroke, _path(xs, ys)))
-    if series.kind == "dots" or (series.kind == "line" and series.marked and len(xs) <= _MOST_MARKED):
+    if series.kind == "dots" or (series.kind == "line" and len(xs) <= (_MOST_MARKED if series.marked else 1)):
         radius, opacity = (3.5, 0.9) if len(xs) <= 60 else (2.4, 0.5) if len(xs) <= 400 else (1.8, 0.35)
         dots = "".join(
             f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}"/>' for x, y in zip(xs, ys, strict=True) if y == y

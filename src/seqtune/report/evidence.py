@@ -203,7 +203,7 @@ def _unlike(wanted: str, given: str) -> float:
 
 def _row(data: Dataset, row: int) -> dict[str, str]:
     texts = (short(column[row], _LETTERS // len(data.inputs)) for column in data.inputs)
-    return {"id": short(data.ids[row], 80), "input": "\n".join(texts)}
+    return {"id": short(data.ids[row], 60), "input": "\n".join(texts)}
 
 
 def _entry(data: Dataset, said: Predictions, rows: np.ndarray, place: int) -> dict[str, str]:

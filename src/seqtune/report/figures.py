@@ -45,8 +45,11 @@ def curves(subjects: Sequence[Subject]) -> Iterator[Figure | None]:
         note = f"The model from step {best:,} was kept." if best and len(subjects) == 1 else ""
         title = metric_title(str(name))
         yield _by_step(f"Validation {title}", _capital(title), found, may_be_log=name == "perplexity", note=note)
-    yield _by_step("Learning rate", "Rate", lines(each.history.lr for each in subjects))
-    yield _by_step("Gradient norm", "Norm", lines(each.history.grad_norm for each in subjects), may_be_log=True)
+    rates = [each.history.lr for each in subjects]
+    peaks = [max(point.value for point in curve) for curve in rates if curve]
+    if log := bool(peaks) and 0 < 10 * min(peaks) < max(peaks):  # the lower rates would lie flat on the axis
+        rates = [[point for point in curve if point.value > min(peaks) / 100] for curve in rates]
+    yield chart("Learning rate", _STEP, Axis("Rate", log=log), lines(rates))
 
 
 def _by_step(title: str, y: str, series: list[Series], *, may_be_log: bool = False, note: str = "") -> Figure | None:
@@ -107,12 +110,16 @@ def bands(evidence: dict[str, Any], overall: float | None) -> Iterator[Figure | 
         ends = [dict.fromkeys(f"{each[end] * factor:.0f}" for end in ("low", "high")) for each in found]
         names = ["\u2013".join(each) for each in ends]
         names = names if max(map(len, names)) <= 44 // len(names) else [f"\u2264{list(each)[-1]}" for each in ends]
+        names[0] = "none found" if factor == 100 and names[0] == "0" else names[0]
+        # From zero, or noise would look like a trend.
+        scores = [0, overall or 0, *(each["score"] or 0 for each in found)]
+        y = Axis(_capital(metric_title(evidence["metric"])), span=(min(scores), max(scores)))
         series = [Series("", [(place, each["score"]) for place, each in enumerate(found)])]
         series += [Series("all rows", [(-0.5, overall), (len(found) - 0.5, overall)], kind="guide")]
         counts = [each["count"] for each in found]
         note = f"Rows in each band: {'; '.join(f'{count:,}' for count in counts)}."
         note += f" They are a sample of {plural(evidence['count'], 'row')}." * (sum(counts) < evidence["count"])
-        yield chart(title, Axis(x, names=names), Axis(_capital(metric_title(evidence["metric"]))), series, note)
+        yield chart(title, Axis(x, names=names), y, series, note)
 
 
 def settings_tried(trials: list[dict[str, Any]], search: dict[str, Any]) -> Iterator[Figure | None]:

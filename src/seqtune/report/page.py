@@ -39,7 +39,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": text.number, "metric": text.metric_title, "setting": text.setting}
-    environment.filters |= {"short": text.short, "plural": plural, "count": "{:,}".format}
+    environment.filters |= {"short": text.short, "duration": duration, "plural": plural, "count": "{:,}".format}
     environment.globals["PARTS"] = {"train": "training", **PARTS}
     return environment
 
@@ -87,13 +87,12 @@ def _standing(subject: Subject) -> dict[str, Any]:
             "value": found[name]["best"],
             "at": found[name]["best_step"],
         }
-    steps, planned, seconds = summary["steps"], summary["planned_steps"], summary["seconds"]["total"]
+    steps, planned = summary["steps"], summary["planned_steps"]
     progress = f"{steps:,} of {planned:,} steps" if steps and planned and steps != planned else ""
     facts = [
         summary["task"],
-        summary["model"],
+        summary["model"] and "/".join(summary["model"].rstrip("/").split("/")[-2:]),
         progress or (steps and plural(steps, "step")),
-        seconds and duration(seconds),
     ]
     facts += [(summary["state"] or "").replace("-", " "), f"{summary['format']} record" * (subject.folder is None)]
     return {

@@ -44,6 +44,6 @@ def number(value: float | None) -> str:
 
 
 def setting(value: Any) -> str:
-    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
-        return ", ".join(value)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value) or "none"
     return "default" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
