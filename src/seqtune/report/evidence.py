@@ -49,7 +49,7 @@ def gather(data: Dataset | Corpus, held_out: Mapping[str, Predictions], metric: 
 
     def bands(values: np.ndarray) -> list[dict[str, Any]]:
         members = _bands(values)
-        scores = scorer(members.astype(float))[metric] if len(members) else []
+        scores = scorer(members.astype(float))[metric] if len(members) else np.zeros(0)
         return [
             {"low": _plain(values[m].min()), "high": _plain(values[m].max()), "count": int(m.sum()), "score": _plain(s)}
             for m, s in zip(members, scores, strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 import optuna
 from filelock import BaseFileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from seqtune.errors import UserError, quote
@@ -30,7 +31,7 @@ class Study:
         with space.hushed(), search.lock("plan"):
             url = search.settings.storage
             self._storage = _database(url) if url else _journal(search.folder / "journal.log", search.lock("journal"))
-            way = "maximize" if search.sign > 0 else "minimize"
+            way = StudyDirection.MAXIMIZE if search.sign > 0 else StudyDirection.MINIMIZE
             optuna.create_study(storage=self._storage, study_name=search.study_name, direction=way, load_if_exists=True)
         self._id = self._storage.get_study_id_from_name(search.study_name)
 

@@ -103,8 +103,7 @@ class _Feed(threading.Thread):
                     ending = _ENDINGS.get(event["event"], "stopped")
                     if values := _values(event):
                         tracker.log(step, values)
-            tracker, closing = None, tracker
-            closing.close(ending)
+            tracker.close(ending)
         except (Exception, SystemExit) as error:
             self.failure = _reason(error)
             with suppress(Exception):
