@@ -1,6 +1,9 @@
 """The recipes in examples/, and the five reference records, each for a few steps."""
 
 import json
+import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,8 @@ from safetensors.torch import load_file
 
 import seqtune
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.yaml"))
+ROOT = Path(__file__).parents[1]
+EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
 QUICK = {"quiet": True, "baselines": False}
 
 
@@ -109,3 +113,22 @@ def test_each_reset_switch_drops_its_own_part_of_a_training_checkpoint(models, f
         for name, each in zip(["encoder.layer.0.attention.self.query.weight", "out.weight"], theirs, strict=True)
     ]
     assert (max(gaps) < 1e-5) == (reset in (None, "step"))
+
+
+WALKTHROUGHS = re.findall(r"## (.*?)\n.*?```sh\n(.*?)```", (ROOT / "docs/walkthroughs.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("commands", [block for _, block in WALKTHROUGHS], ids=[title for title, _ in WALKTHROUGHS])
+def test_a_walkthrough_runs(cli, models, commands):
+    for folder in ("src", "examples"):
+        Path(folder).symlink_to(ROOT / folder)
+    for line in commands.splitlines():
+        program, *arguments = shlex.split(line)
+        if program != "seqtune":
+            assert subprocess.check_output(line, shell=True, text=True).count("\n") == 10
+            continue
+        if arguments[0] == "train":
+            arguments += ["--steps", "2", "--no-baselines", *["--model", models["esm"]] * ("amyloid" in line)]
+        outcome = cli(*arguments)
+        assert outcome.status == 0, outcome.err
+        assert "--out" not in arguments or Path(arguments[arguments.index("--out") + 1]).exists()
