@@ -127,7 +127,7 @@ def test_scans_of_two_parents_do_not_flag_every_row():
     dataset = brought(rows[:200], rows[199:260], rows[260:])
     assert warnings(dataset) == {"duplicates": 1, "conflicting-labels": 1, "one-family": 1}
     assert dataset.assignment.leaked.sum() == 1
-    assert len(set(dataset.groups[dataset.rows(TEST)])) > 30
+    assert len(set(dataset.groups[dataset.rows(TEST)])) == 2
 
 
 def test_very_short_rows_fall_back_and_say_why():
@@ -284,3 +284,42 @@ def test_any_rows_get_a_split_that_keeps_copies_together(rows):
     assert whole(rows, split.parts)
     assert (split.parts == TRAIN).any()
     assert not split.exact_leaked.any()
+
+
+def torn(dataset, family_of_row):
+    return sum(len(set(dataset.split[np.equal(family_of_row, family)])) > 1 for family in set(family_of_row))
+
+
+def changed_at(parent, places, rng, letters):
+    return "".join(rng.choice(letters.replace(each, "")) if n in places else each for n, each in enumerate(parent))
+
+
+@pytest.mark.parametrize("flags", [{}, {"folds": 5}])
+def test_one_giant_family_does_not_tear_the_others(flags):
+    rng = random.Random(0)
+    parents, family_of_row = [dna(rng, 100) for _ in range(21)], [0] * 450 + list(range(1, 21)) * 3
+    rows = [changed_at(parents[family], rng.sample(range(100), 5), rng, BASES) for family in family_of_row]
+    assert torn(dataset_of(table(rows), target="y", split="similarity", **flags), family_of_row) == 1
+
+
+def test_a_held_out_family_keeps_its_one_cluster():
+    rng = random.Random(0)
+    rows = [changed_at(each, rng.sample(range(100), 5), rng, BASES) for each in [dna(rng, 100) for _ in range(10)] * 20]
+    assert len(set(dataset_of(table(rows), target="y").groups)) == 10
+
+
+def test_short_peptides_stay_with_their_near_copies():
+    rng = random.Random(0)
+    parents = [protein(rng, 12) for _ in range(300)]
+    rows = parents + [changed_at(each, rng.sample(range(12), 2), rng, RESIDUES) for each in parents]
+    assert torn(dataset_of(table(rows), target="y"), list(range(300)) * 2) <= 3
+
+
+@pytest.mark.parametrize("changes", [1, 2])
+def test_controls_in_a_scan_are_shared_out_like_other_rows(changes):
+    rng = random.Random(0)
+    scan = [changed_at(PARENT, rng.sample(range(60), changes), rng, RESIDUES) for _ in range(900)]
+    rows = {"sequence": scan + [protein(rng, 60) for _ in range(20)], "y": ["variant"] * 900 + ["control"] * 20}
+    dataset = dataset_of(rows, target="y")
+    assert "position" in dataset.assignment.method
+    assert Counter(dataset.split[900:].tolist())[TRAIN] >= 14

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import RESIDUES, codes, dataset_of, sequences
 
+import seqtune
 from seqtune import UserError
 from seqtune.findings import examine
 
@@ -64,3 +65,27 @@ def test_a_row_with_one_of_two_targets_keeps_the_other():
     table = {"sequence": sequences(3), "a": [0.5, None, 2], "b": [1.5, 7, 3]}
     dataset = dataset_of(table, target=["a", "b"], split="none")
     assert (dataset.counts()["train"], dataset.labels[1, 1], dataset.label_map.mean[0]) == (3, 7, 1.25)
+
+
+def test_enzyme_numbers_are_classes():
+    table = {"sequence": sequences(20), "ec": ["1.1.1.1", "3.4.21"] * 10}
+    assert seqtune.check(table, target="ec", quiet=True)["task"] == "classification"
+
+
+def test_predict_keeps_a_leading_blank_line_and_names_a_repeated_id(gc_run):
+    Path("a.txt").write_text("\nACGTACGT\n")
+    assert [row["prediction"] is None for row in seqtune.predict(gc_run, "a.txt")["predictions"]] == [True, False]
+    Path("a.fa").write_text(">p1\nACGT\n>p1\nGGCC\n")
+    [message] = [each["message"] for each in seqtune.predict(gc_run, "a.fa")["warnings"] if "ids" in each["code"]]
+    assert "line 1" in message and "line 3" in message
+
+
+def test_a_test_set_of_one_class_is_called_out():
+    table, test = ({"sequence": sequences(20, seed=len(y)), "y": list(y) * (20 // len(y))} for y in ("ab", "a"))
+    assert "one-class" in codes(seqtune.train(table, target="y", test=test, steps=1, baselines=False).warnings)
+
+
+def test_a_strand_in_the_wrong_column_is_pointed_out():
+    Path("g.fa").write_text(f">c\n{sequences(1, shortest=400, longest=400)[0]}\n")
+    Path("a.bed").write_text("".join(f"c\t{n * 20}\t{n * 20 + 20}\t{'+-'[n % 2]}\t{n / 7}\n" for n in range(20)))
+    assert "strand-unread" in codes(seqtune.check("a.bed", reference="g.fa", target="score", quiet=True)["warnings"])

@@ -48,11 +48,27 @@ def predict(
         streaming.refuse_bad_file(Path(path).expanduser(), data, reference)
     predictor = open_predictor(existing_run(run), device, precision, trust_remote_code, quiet, beams)
     choose_strands(predictor, strands)
+    from seqtune.data.table import Table
     from seqtune.infer.tables import predicted
 
     notices, records, rows, inputs = list[Notice](), list[dict[str, Any]](), 0, names_of(input)
     chunks = streaming.chunks_of(predictor, data, header, [*inputs, *names_of(id)], reference)
-    tables = predicted(predictor, chunks, inputs, notices, id_column=id, coverage=coverage, similarity=similarity)
+    ids = streaming.Ids(id)
+
+    def with_ids_checked(table: Table) -> Table:
+        if id or table.is_fasta:
+            ids.of(table, notices)
+        return table
+
+    tables = predicted(
+        predictor,
+        map(with_ids_checked, chunks),
+        inputs,
+        notices,
+        id_column=id,
+        coverage=coverage,
+        similarity=similarity,
+    )
     with streaming.results(out, records, notices) as write:
         for columns in tables:
             write(columns)

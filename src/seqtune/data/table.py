@@ -76,6 +76,8 @@ class Table:
             fix = "In FASTA, a label comes from header:KEY (for KEY=value), header:last (after the last |) or file."
         elif self.header is False:
             fix = f"The file has no header row, so name a column by its number, from 1 to {len(self.names)}."
+        elif len(self.names) == 1 and "|" in self.names[0]:
+            fix = "Its columns seem to be separated by |. Use commas, semicolons or tabs."
         else:
             fix = f"{did_you_mean(spec, self.names)}Its columns are {listing(self.names, 50)}."
         raise UserError(f"there is no column {quote(spec)}.", fix, self.source)

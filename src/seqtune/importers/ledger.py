@@ -143,7 +143,7 @@ class Ledger:
 
     def _malformed(self, key: str, kind: str) -> UserError:
         value = self.get(key)
-        shown = "a list or mapping" if isinstance(value, dict | list) else quote(value)
+        shown = "a list" if isinstance(value, list) else "a mapping" if isinstance(value, dict) else quote(value)
         return UserError(f"{key} is {shown}, but it should be {kind}.", "Correct the record.", self.history.source)
 
 

@@ -75,7 +75,8 @@ class Aligner:
         first, second = letters.codes[here : here + length], letters.codes[there : there + other_length]
         if telling < longer:
             first, second = first[~blanks[0]], second[~blanks[1][:: 1 if forward == there else -1]]
-        return _surprise(telling, edits, letters.choices(first, second)) >= self._surprise + math.log(shifts)
+        choices = letters.choices(first, second, telling - edits)
+        return _surprise(telling, edits, choices) >= self._surprise + math.log(shifts)
 
 
 def _surprise(length: int, edits: int, choices: float) -> float:

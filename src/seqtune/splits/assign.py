@@ -109,13 +109,6 @@ def _complete(groups: np.ndarray, parts: np.ndarray, relations: Relations, all_t
     groups, size = groups.copy(), len(groups)
     scored = np.flatnonzero((groups < 0) & (parts >= (TRAIN if all_tested else VALID)))
     groups[scored] = size + shares.renumber(relations.clusters(scored))
-    alone = 2 * size + relations.copies
-    for part in () if all_tested else (VALID, TEST):
-        rows = np.flatnonzero(parts == part)
-        names, counts = np.unique(groups[rows], return_counts=True)
-        if len(rows) >= 10 and counts.max() > len(rows) / 2:  # resampling would only ever draw that one
-            largest = rows[groups[rows] == names[counts.argmax()]]
-            groups[largest] = alone[largest]
     # A training row joins its held-out copy.
     of_copy = 2 * size + np.arange(size)
     of_copy[relations.copies[scored]] = groups[scored]

@@ -52,12 +52,18 @@ class Letters:
         spans[0] += PADDING
         self.row_at = np.repeat(np.arange(len(sequences), dtype=np.int32), spans)
 
-    def choices(self, first: np.ndarray, second: np.ndarray) -> float:
-        """The size of the evenly used alphabet in which two letters would agree as often as in these codes."""
+    def choices(self, first: np.ndarray, second: np.ndarray, matches: int = 0) -> float:
+        """The size of the evenly used alphabet in which two letters would agree as often as in these codes.
+
+        The `matches` of an alignment are left out. In short rows they would make any likeness look like chance.
+        """
         if self.family == "text":
             return _CHOICES_IN_TEXT
         agreeing = int(np.bincount(first, minlength=256) @ np.bincount(second, minlength=256))
-        return min(max(len(first) * len(second) / max(agreeing, 1), 1.0), 4.0 if self.two_strands else 20.0)
+        return min(
+            max((len(first) * len(second) - matches) / max(agreeing - matches, 1), 1.0),
+            4.0 if self.two_strands else 20.0,
+        )
 
     def _uninformative(self, codes: np.ndarray) -> np.ndarray:
         known = {"dna": alphabets.BASES, "protein": alphabets.RESIDUES}.get(self.family)

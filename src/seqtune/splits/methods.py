@@ -1,6 +1,7 @@
 """The ways to divide the rows that are free to move, and the choice among them."""
 
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from seqtune.splits.shares import HELD_OUT_SHARE, TEST, TRAIN, VALID
 from seqtune.splits.split import Request
 
 _PIECES = 50  # into which a cluster of nearly all rows is cut
+_LARGE_SHARE = 0.25  # of the rows; a cluster with more is cut where whole ones cannot be held out
 _MOST_UNEVEN = 3.5  # how many times larger or smaller than its share a held-out part may be
 _RANDOM = "at random, copies kept together"
 _FEWEST_ROWS = 10  # below which no method is better than another
@@ -90,11 +92,20 @@ class Divider:
     def _by_position(self) -> Division:
         count, seed, folds = len(self._free), self._request.seed, self._request.data.folds
         rows, places = self._relations.mutations(self._free)
+        assert self._relations.parent
+        # A control that is unlike the parent has no position. It is dealt out like any other row.
+        controls = positions.strangers(count, rows, self._relations.parent.sequence)
+        rows, places = rows[~controls[rows]], places[~controls[rows]]
         groups, varied = positions.group(count, rows, places, seed), len(np.unique(places))
+        own_groups = places.max(initial=0) + 1 + self._relations.copies[self._free][controls]
+        groups[controls] = own_groups
         several = int(np.count_nonzero(np.bincount(rows) > 1))
         division = None
         if several and not folds:
             parts, groups = positions.hold_out(count, rows, places, self._wanted, seed)
+            if controls.any():
+                strata = self._strata and list(compress(self._strata, controls))
+                parts[controls], groups[controls] = shares.hold_out(own_groups, strata, self._wanted, seed), own_groups
             division = Division(parts, groups, None, "by mutated position")
         elif self._can_divide(groups):
             division = self._by(groups, "by mutated position")
@@ -122,16 +133,24 @@ class Divider:
         # On first copies only, so that no cut runs between exact copies.
         copies = shares.renumber(relations.copies[free])
         distinct = int(copies.max()) + 1
+        # The smaller clusters stay whole, however the large ones are divided.
+        large = sizes[groups] > _LARGE_SHARE * len(free)
         pieces = clusters.pieces(distinct, copies[links], max(2, distinct // _PIECES))[copies]
+        pieces, singly = (shares.renumber(np.where(large, len(sizes) + cut, groups)) for cut in (pieces, copies))
         if self._can_divide(pieces):
             division = self._by(pieces, "stretches of related rows kept together")
             # Every fold must come to the same choice, so all of them judge it by the first.
             held_out = division.parts != TRAIN if division.folds is None else division.folds == 1
-            _, related = relations.nearest(free[~held_out], free[held_out])
+            _, related = relations.nearest(free[~held_out], free[held_out & large])
             if len(related) and related.mean() <= 0.5:
                 message = f"{reason} It is cut into stretches, and only rows at a cut have relatives in another split."
                 return replace(division, notices=[Notice("split-fallback", 1, message)])
-        return replace(self._at_random(f"{reason} No cut separates them."), inseparable=True)
+        if not self._can_divide(singly):
+            return replace(self._at_random(f"{reason} No cut separates them."), inseparable=True)
+        message = f"{reason} No cut separates them, so its rows are split at random, with exact copies kept together."
+        message += " Smaller clusters stay whole." * (not large.all())
+        notices = [Notice("split-fallback", 1, message)] * (len(free) >= _FEWEST_ROWS)
+        return replace(self._by(singly, _RANDOM), notices=notices, inseparable=True)
 
     def _can_divide(self, groups: np.ndarray) -> bool:
         """Whether enough groups and rows lie outside the largest group, which will train."""

@@ -50,6 +50,11 @@ def mutated(sequences: Sequence[str], parent: str) -> tuple[np.ndarray, np.ndarr
     return np.array(rows, np.int64), np.array(places, np.int64)
 
 
+def strangers(count: int, rows: np.ndarray, parent: str) -> np.ndarray:
+    """Which rows are too unlike the parent to be its variants, given the row of each mutation."""
+    return np.bincount(rows, minlength=count) > max(1, int(_FURTHEST * len(parent)))
+
+
 def group(count: int, rows: np.ndarray, places: np.ndarray, seed: int) -> np.ndarray:
     """Each row's position, or -1 for the parent. Of several, the one that comes first in a seeded order."""
     order = seeds.generator(seed, "positions").permutation(places.max(initial=0) + 1)

@@ -133,6 +133,9 @@ def _without_duplicates(dataset: Dataset, model: Predictions) -> dict[str, Any] 
 
 
 def _constant_notices(model: Predictions, scores: Scores, split: str) -> list[Notice]:
+    if model.task == "classification" and len(np.unique(model.truth)) == 1 < len(model):
+        message = f"All {plural(len(model), f'{PARTS[split]} row')} have one class, so their scores say almost nothing."
+        return [Notice("one-class", len(model), f"{message} Use --folds, or more rows of the other classes.")]
     if not (answer := _only_answer(model)):
         return []
     message = f"The model predicts {answer} for all {plural(len(model), f'{PARTS[split]} row')}, whose labels differ."

@@ -22,6 +22,7 @@ _YES_NO = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "0.0": 0.0, 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER_LIKE = re.compile(
+    r"(?!\d+(\.\d+){2,}$)"  # 1.1.1.1 names an enzyme
     r"[<>~≤≥=±$€£\u2212+-]*\s*\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?\s*[%€]?|[-+]?\.\d+|[-+]?(?i:inf)"
 )
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")

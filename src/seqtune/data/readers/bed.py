@@ -12,6 +12,7 @@ from seqtune.data.readers.grid import Record, as_columns
 from seqtune.data.readers.streams import Source
 from seqtune.data.table import Table
 from seqtune.errors import UserError, listing, plural, quote
+from seqtune.notices import Notice
 
 _USUAL = ["chrom", "start", "end", "name", "score", "strand"]
 _PEAKS = [*_USUAL, "signalValue", "pValue", "qValue"]
@@ -22,7 +23,7 @@ _POSITION = re.compile(r"[0-9]{1,15}")
 
 
 def read(source: Source, hints: Hints, size: int | None) -> Iterator[Table]:
-    path, header = source.path, list[str]()
+    path, header, notices = source.path, list[str](), list[Notice]()
     if not hints.reference:
         raise UserError("BED intervals need the genome that they refer to.", "Add --reference GENOME.fa.", path)
     records = _records(source, header)
@@ -34,13 +35,17 @@ def read(source: Source, hints: Hints, size: int | None) -> Iterator[Table]:
     names = [*names, *map(str, range(len(names) + 1, width + 1))]
     names = ["input_sequence" if name.lower() == "sequence" else name for name in names]
     strand = next((place for place, name in enumerate(names) if name.lower() == "strand"), None)
+    if strand is None and (stray := [place for place, cell in enumerate(first[1][3:], 4) if cell in ("+", "-")]):
+        message = f"Column {stray[0]} looks like a strand, but BED has that in column 6, so all rows are read as +."
+        notices.append(Notice("strand-unread", 1, f"{message} To use it, add a header line that names it strand."))
     with open_genome(hints.reference) as genome:
         rows = (
             (line, [*cells, _sequence(cells, width, strand, genome, f"{path}, line {line}")])
             for line, cells in chain([first], records)
         )
         while (chunk := as_columns(islice(rows, size), width + 1))[0]:
-            yield Table(path, [*names, "sequence"], chunk[1], chunk[0], is_bed=True)
+            yield Table(path, [*names, "sequence"], chunk[1], chunk[0], is_bed=True, notices=notices)
+            notices = []
 
 
 def _records(source: Source, header: list[str]) -> Iterator[Record]:

@@ -19,7 +19,7 @@ def _records(source: Source) -> Iterator[Record]:
     last = 0
     for line, text in enumerate(source.text(), 1):
         if not text.isspace():
-            if last and line > last + 1:
+            if line > last + 1:
                 yield from ((blank, [""]) for blank in range(last + 1, line))
             yield line, [text.rstrip("\r\n")]
             last = line
