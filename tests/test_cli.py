@@ -35,7 +35,7 @@ def test_train_needs_only_a_file_and_a_target_and_its_last_line_predicts(cli):
     command = shlex.split(trained.err.splitlines()[-1].replace("NEW_DATA", "data"))
     assert cli(*command[1:]).status == 0
     rows = read_csv("predictions.csv")
-    assert list(rows[0]) == ["sequence", "y", "prediction"]
+    assert list(rows[0]) == ["sequence", "y", "prediction", "lower", "upper", "similarity"]
     assert [row["sequence"] for row in rows] == gc_table(60)["sequence"]
 
 
@@ -50,8 +50,8 @@ def test_fasta_classes_through_every_command_with_json(cli):
     assert cli("evaluate", "run", "rich.fa", "--json").json["metrics"]["accuracy"] == 1
     assert re.search(r"accuracy +1\.000", cli("evaluate", "run", "poor.fa").out)
     header, first, *_ = cli("predict", "run", "poor.fa").out.splitlines()
-    assert header == "id,header,sequence,prediction,p_poor,p_rich"
-    assert first.split(",")[::3] == ["poor0", "poor"]
+    assert header == "id,header,sequence,prediction,p_poor,p_rich,similarity"
+    assert first.split(",")[:4:3] == ["poor0", "poor"]
 
 
 def test_check_says_the_same_of_equal_data_and_writes_nothing(cli):

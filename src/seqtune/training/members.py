@@ -3,25 +3,21 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqtune import checks, defaults, splits
+from seqtune import splits
 from seqtune.checks import Prepared
 from seqtune.console import Console, run_summary
-from seqtune.data.tokenize import Tokenizer
 from seqtune.errors import Interrupted, UserError
-from seqtune.hub import ModelFiles
 from seqtune.notices import Notice
 from seqtune.recipe import Recipe
-from seqtune.runs import Origin, RunFolder, storage
-from seqtune.runs.mirror import Mirror
+from seqtune.runs import RunFolder, storage
 from seqtune.runtime.group import Group
-from seqtune.training.opening import Opened, OtherRun, opened
+from seqtune.training.opening import Opened, Opening, Past, opened
 from seqtune.training.request import Request
 
 # Brings an opened run to its end, and returns the number of any signal that came too late to stop it.
@@ -58,32 +54,55 @@ def _under(url: str, name: str) -> str:
     return f"{first.rstrip('/')}/{name}{chain}{rest}"
 
 
-@dataclass(frozen=True)
-class Parent:
-    folder: RunFolder
-    prepared: Prepared  # with the first member's split
-    origin: Origin
-    nothing_to_do: bool
+class _ParentOpening(Opening):
+    """The folder around the members has no checkpoints of its own. What it prepares has the first member's split."""
+
+    def open(self) -> Opened:
+        parent = super().open()
+        if parent.past.origin or not _is_cross_validation(self.request.recipe):
+            return parent
+        # Each fold finds in its own training rows which positions vary.
+        left_open = parent.origin.recipe.replace({"model.positions": self.request.recipe.model.positions})
+        return replace(parent, origin=replace(parent.origin, recipe=left_open))
+
+    def _look(self) -> Past:
+        folder, remote = self.folder, self._look_at_mirror()
+        mirrored = remote.fingerprint if remote else None
+        self._refuse_other_files()
+        kept = ("metrics.json", "model/*", "checkpoints/*", "*/model/*", "*/checkpoints/*")
+        has_worth = any(any(folder.path.glob(pattern)) for pattern in kept)
+        if folder.empty or (self.request.out and not has_worth):
+            return Past(mirrored=mirrored)
+        origin = folder.origin()
+        self._refuse(origin.differences(self.request.recipe, self._files))
+        if not has_worth:
+            return Past(mirrored=mirrored)
+        split = RunFolder(folder.path / next(iter(members_of(origin.recipe)))).saved_split()
+        return Past(origin, None, folder.finished and not folder.damage(), split, mirrored, in_members=True)
+
+    def _claim(self, past: Past) -> None:
+        self._lock()
+        if self._look().origin != past.origin:
+            raise self._overtaken()
 
 
 def train_members(request: Request, group: Group, console: Console, finish: Finish) -> dict[str, Any]:
     if _is_cross_validation(request.recipe) and request.recipe.data.seeds > 1:
         raise UserError("--folds and --seeds do not go together.", "The folds are an ensemble already: keep one flag.")
-    with splits.clustering_once(), _parent(request, group, console) as parent:
+    with splits.clustering_once(), opened(request, group, console, _ParentOpening) as parent:
         console.plan(parent.prepared)
         console.notices([*request.notices, *parent.prepared.notices])
         if parent.nothing_to_do:
             console.say(f"{parent.folder.path} holds this run, finished. Nothing is trained again.")
         else:
             _train(request, parent, group, console, finish)
-        if url := request.recipe.checkpoints.mirror:
-            group.lead(partial(_push, parent.folder, Mirror(url)))
+        group.lead(partial(_push, parent))
         result = group.lead(parent.folder.result)
     console.say(_summary(result, parent.prepared))
     return result
 
 
-def _train(request: Request, parent: Parent, group: Group, console: Console, finish: Finish) -> None:
+def _train(request: Request, parent: Opened, group: Group, console: Console, finish: Finish) -> None:
     from seqtune.training.gathering import Gathering  # torch takes seconds to import
 
     group.lead(partial(_begin, parent))
@@ -100,108 +119,26 @@ def _train(request: Request, parent: Parent, group: Group, console: Console, fin
     group.lead(partial(gathering.conclude, parent.folder))
 
 
-def _is_new(notice: Notice, parent: Parent) -> bool:
+def _is_new(notice: Notice, parent: Opened) -> bool:
     return notice not in parent.prepared.notices
 
 
-def _begin(parent: Parent) -> None:
+def _begin(parent: Opened) -> None:
     parent.folder.reopen(parent.origin)
     parent.folder.model.mkdir(exist_ok=True)  # so that no other run takes the folder for an abandoned one
-    if url := parent.origin.recipe.checkpoints.mirror:
-        Mirror(url).push_origin(parent.folder)
+    if parent.mirror:
+        parent.mirror.push_origin(parent.folder)
 
 
-def _push(folder: RunFolder, mirror: Mirror) -> None:
+def _push(parent: Opened) -> None:
     """The members have sent themselves."""
+    folder, mirror = parent.folder, parent.mirror
+    if mirror is None:
+        return
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.path) as name:
         others = shutil.ignore_patterns("fold-*", "seed-*", ".*")
         shutil.copytree(folder.path, name, dirs_exist_ok=True, ignore=others, copy_function=storage.link_or_copy)
         mirror.push_finished(RunFolder(Path(name)))
-
-
-@contextmanager
-def _parent(request: Request, group: Group, console: Console) -> Iterator[Parent]:
-    """Unless there is nothing to do, the folder is locked for as long as this lasts."""
-    if not request.recipe.data.train:
-        raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
-    for folder in [RunFolder(request.out)] if request.out else RunFolder.candidates(request.recipe.data.train[0]):
-        try:
-            earlier, finished = group.lead(partial(_look, request, folder))
-            parent = _compare(request, folder, earlier, finished, group, console)
-        except OtherRun:
-            if request.out:
-                raise
-            continue
-        with ExitStack() as lock:
-            if not parent.nothing_to_do:
-                group.lead(partial(_claim, request, folder, earlier, lock))
-            yield parent
-        return
-
-
-def _look(request: Request, folder: RunFolder) -> tuple[Origin | None, bool]:
-    """How the run here began, if it has got anywhere, and whether it is finished and whole."""
-    if folder.empty:
-        return None, False
-    if not folder.started:
-        fix = "Choose a new or empty folder with --out."
-        raise OtherRun("this exists and is not a seqtune run.", fix, str(folder.path))
-    kept = ("metrics.json", "model/*", "checkpoints/*", "*/model/*", "*/checkpoints/*")
-    has_worth = any(any(folder.path.glob(pattern)) for pattern in kept)
-    if request.out and not has_worth:
-        return None, False
-    origin = folder.origin()
-    _refuse(folder, origin.differences(request.recipe))
-    return (origin, folder.finished and not folder.damage()) if has_worth else (None, False)
-
-
-def _compare(
-    request: Request, folder: RunFolder, earlier: Origin | None, finished: bool, group: Group, console: Console
-) -> Parent:
-    def transformers_tokenizer(files: ModelFiles) -> Tokenizer:
-        from seqtune.infer.saved import load_tokenizer
-
-        return load_tokenizer(files, request.trust_remote_code)
-
-    recipe = earlier.continued(request.recipe) if earlier else request.recipe
-    resumed = folder.model if finished else None
-    first = RunFolder(folder.path / next(iter(members_of(recipe))))
-    split = group.lead(first.saved_split) if earlier else None
-    with console.counting("Tokenizing", None) as advance:
-        read = checks.read_data(recipe, request.in_memory, split)
-        prepared = checks.prepare(read, transformers_tokenizer, request.trust_remote_code, resumed, advance)
-    # Each fold finds in its own training rows which positions vary.
-    left_open = {"model.positions": recipe.model.positions} if _is_cross_validation(recipe) else {}
-    origin = Origin(Origin.given(request.recipe), prepared.recipe.replace(left_open), prepared.data.fingerprint(), None)
-    if url := recipe.checkpoints.mirror:
-        group.lead(partial(_refuse_other_mirror, url, request.recipe, origin.fingerprint))
-    if earlier is None:
-        return Parent(folder, prepared, origin, False)
-    _refuse(folder, ["the data or its split has changed"] * (origin.fingerprint != earlier.fingerprint))
-    steps = sum(defaults.round_lengths(earlier.recipe, [len(rows) for rows in prepared.sources]))
-    if prepared.steps < steps:
-        _refuse(folder, [*earlier.length_changes(prepared.recipe), "a run can be extended, but not shortened"])
-    return Parent(folder, prepared, origin, finished and prepared.steps == steps)
-
-
-def _claim(request: Request, folder: RunFolder, earlier: Origin | None, lock: ExitStack) -> None:
-    lock.enter_context(folder.locked())
-    if _look(request, folder)[0] != earlier:
-        raise UserError("another seqtune has trained here in the meantime.", "Run the command again.", str(folder.path))
-
-
-def _refuse_other_mirror(url: str, recipe: Recipe, fingerprint: str) -> None:
-    if remote := Mirror(url).origin():
-        differences = remote.differences(recipe) or ["the data has changed"] * (remote.fingerprint != fingerprint)
-        if differences:
-            raise UserError("\n  ".join(["it holds another run.", *differences]), "Change --mirror.", url)
-
-
-def _refuse(folder: RunFolder, differences: list[str]) -> None:
-    if differences:
-        state = "a finished" if folder.finished else "an unfinished"
-        problem = f"this holds {state} run with other data or settings, which is never overwritten."
-        raise OtherRun("\n  ".join([problem, *differences]), "Choose another folder with --out.", str(folder.path))
 
 
 def _summary(result: dict[str, Any], prepared: Prepared) -> str:

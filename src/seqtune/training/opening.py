@@ -36,6 +36,12 @@ class Past:
     split: tuple[np.ndarray, np.ndarray] | None = None
     mirrored: str | None = None  # the fingerprint of the mirror's run
     notices: list[Notice] = field(default_factory=list)
+    in_members: bool = False  # its work lies in runs inside it
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether what was chosen then still holds. A run that has saved nothing simply starts again."""
+        return bool(self.checkpoint or self.finished or self.in_members)
 
 
 @dataclass(frozen=True)
@@ -48,25 +54,9 @@ class Opened:
     nothing_to_do: bool
 
 
-@contextmanager
-def opened(request: Request, group: Group, console: Console) -> Iterator[Opened]:
-    """Unless there is nothing to do, the folder is locked for as long as this lasts."""
-    recipe = request.recipe
-    if not recipe.data.train:
-        raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
-    for folder in [RunFolder(request.out)] if request.out else RunFolder.candidates(recipe.data.train[0]):
-        with ExitStack() as lock:
-            try:
-                found = _Opening(request, folder, group, console, lock).open()
-            except OtherRun:
-                if request.out:
-                    raise
-                continue
-            yield found
-            return
+class Opening:
+    """One attempt on one folder. The leader looks and locks, and every process reads the data."""
 
-
-class _Opening:
     def __init__(self, request: Request, folder: RunFolder, group: Group, console: Console, lock: ExitStack) -> None:
         self.request, self.folder, self.group, self.console = request, folder, group, console
         self._stack, self._locked = lock, False
@@ -86,11 +76,11 @@ class _Opening:
             self._refuse(earlier.differences_in_data(prepared.recipe, sizes, fingerprint))
         nothing_to_do = past.finished and not (earlier and earlier.is_extended_by(prepared.recipe, sizes))
         if not nothing_to_do:
-            if past.finished and not past.checkpoint:
+            if past.finished and not (past.checkpoint or past.in_members):
                 problem = "it has no whole checkpoint, so it cannot be extended."
                 raise UserError(problem, "Start another run from it, with it as --model.", str(self.folder.path))
             self.group.lead(partial(self._claim, past))
-        if earlier and (past.checkpoint or past.finished):
+        if earlier and past.goes_on:
             origin = earlier.continued_as(request.recipe, prepared.recipe)
         else:
             revision = prepared.files.revision if prepared.files.on_hub else None
@@ -108,9 +98,7 @@ class _Opening:
         mirrored = remote.fingerprint if remote else None
         if folder.empty and not remote:
             return Past()
-        if not folder.empty and not folder.started:
-            fix = "Choose a new or empty folder with --out."
-            raise OtherRun("this exists and is not a seqtune run.", fix, str(folder.path))
+        self._refuse_other_files()
 
         origin, problem = self._readable_origin(), folder.damage() if folder.finished else None
         finished = folder.finished and not problem
@@ -138,6 +126,11 @@ class _Opening:
         self._refuse(origin.differences(asked, self._files))
         split = records.saved_split() if checkpoint or (finished and not problem) else None
         return Past(origin, checkpoint, finished, split, mirrored, notices)
+
+    def _refuse_other_files(self) -> None:
+        if not self.folder.empty and not self.folder.started:
+            fix = "Choose a new or empty folder with --out."
+            raise OtherRun("this exists and is not a seqtune run.", fix, str(self.folder.path))
 
     def _look_at_mirror(self) -> Origin | None:
         if not (url := self.request.recipe.checkpoints.mirror):
@@ -178,13 +171,13 @@ class _Opening:
             return load_tokenizer(files, request.trust_remote_code)
 
         resumed = past.checkpoint.model if past.checkpoint else self.folder.model if past.finished else None
-        recipe = past.origin.continued(request.recipe) if past.origin and resumed else request.recipe
+        recipe = past.origin.continued(request.recipe) if past.origin and past.goes_on else request.recipe
         if not resumed:
             refuse_missing_paths(Recipe(model=recipe.model))
         try:
             read = checks.read_data(recipe, request.in_memory, past.split)
         except UserError:
-            if resumed:  # the data may be sound, and only not that run's
+            if past.goes_on:  # the data may be sound, and only not that run's
                 checks.read_data(request.recipe, request.in_memory)
                 self._refuse(["the data has changed"])
             raise
@@ -196,8 +189,10 @@ class _Opening:
         if not self._locked:
             self._lock()
             if past.origin or not self.folder.empty:
-                problem = "another seqtune has trained here in the meantime."
-                raise UserError(problem, "Run the command again.", str(self.folder.path))
+                raise self._overtaken()
+
+    def _overtaken(self) -> UserError:
+        return UserError("another seqtune has trained here meanwhile.", "Run the command again.", str(self.folder.path))
 
     def _lock(self) -> None:
         self._stack.enter_context(self.folder.locked())
@@ -209,3 +204,21 @@ class _Opening:
             problem = f"this holds {state} run with other data or settings, which is never overwritten."
             fix = "Choose another folder with --out."
             raise OtherRun("\n  ".join([problem, *differences]), fix, str(self.folder.path))
+
+
+@contextmanager
+def opened(request: Request, group: Group, console: Console, kind: type[Opening] = Opening) -> Iterator[Opened]:
+    """Unless there is nothing to do, the folder is locked for as long as this lasts."""
+    recipe = request.recipe
+    if not recipe.data.train:
+        raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
+    for folder in [RunFolder(request.out)] if request.out else RunFolder.candidates(recipe.data.train[0]):
+        with ExitStack() as lock:
+            try:
+                found = kind(request, folder, group, console, lock).open()
+            except OtherRun:
+                if request.out:
+                    raise
+                continue
+            yield found
+            return
