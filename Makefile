@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/seqtune demo
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -21,5 +21,5 @@ test-install: .venv/ready
 
 .venv/ready: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable '.[all]'
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt --editable '.[all]'
 	touch $@
