@@ -2,6 +2,7 @@
 
 from seqtune.api.embedding import embed
 from seqtune.api.explaining import explain
+from seqtune.api.exporting import export
 from seqtune.api.models import Model, load
 from seqtune.api.mutants import variants
 from seqtune.api.predicting import evaluate, predict
@@ -19,6 +20,7 @@ __all__ = [
     "embed",
     "evaluate",
     "explain",
+    "export",
     "import_record",
     "inspect",
     "load",

@@ -6,6 +6,7 @@ import sys
 
 from seqtune.cli import (  # noqa: F401 (they add their commands)
     explaining,
+    exporting,
     models,
     mutants,
     records,
