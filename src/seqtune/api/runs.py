@@ -81,6 +81,9 @@ def tune(
     It takes the arguments of `train`. A setting that is given here is not searched. If `out` holds this same search,
     it goes on.
     """
+    from seqtune.data.extras import require
+
+    require("tune", "optuna")
     sets = {**({} if trials is None else {"search.trials": trials}), **(set or {})}
     request = _request(data, out, recipe, sets, trust_remote_code, quiet, flags)
     from seqtune.recipe import FLAGS
