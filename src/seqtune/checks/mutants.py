@@ -39,7 +39,7 @@ def choose_pooling(recipe: Recipe, dataset: Dataset, tokenizer: Tokenizer) -> Re
     )
     if pooling == "variable" and not 0 < max(sites, default=0) <= len(parent):
         raise UserError(f"model.positions must name some of the parent's {len(parent):,} letters.", "Count from 1.")
-    chosen = {
+    chosen: dict[str, object] = {
         "model.pooling": pooling,
         "model.parent": parent,
         "model.positions": sites if pooling == "variable" else [],
