@@ -153,7 +153,17 @@ def test_a_long_pair_is_read_where_its_halves_differ():
     pairs = PairsApart([first, second], Template(ends, [np.array([0])] * 2, [0]), 23, "window")
     assert pairs.pack(np.array([0])).tokens.tolist() == [1, *wild[70:91], 2, 1, *variants[0][70:91], 2]
     assert pairs.pack(np.array([1])).tokens.tolist() == [1, *wild[:21], 2, 1, *variants[1][:20], 2]
-    assert {notice.code: notice.count for notice in pairs.notices(np.arange(3))} == {"windowed": 2, "truncated": 1}
+    assert set(pairs.pack(np.array([2])).tokens.tolist()) == {1, 2, 7, *wild[10:91]}
+    assert [(notice.code, notice.count) for notice in pairs.notices(np.arange(3))] == [("windowed", 2), ("windowed", 1)]
+
+
+def test_differences_that_lie_far_apart_all_count():
+    wild = sequences(20, shortest=100, longest=100)
+    table = {"a": wild, "b": [mutated(row, {5, 95}) for row in wild], "y": range(20)}
+    model = seqtune.train(table, input=["a", "b"], max_length=30, split="none", **QUICK).load()
+    pairs = [(wild[0], mutated(mutated(wild[0], {5, 95}), more)) for more in ((), {5}, {95})]
+    with pytest.warns(seqtune.DataWarning, match="Nothing is cut"):
+        assert len(set(model.predict(pairs).round(6))) == 3
 
 
 def test_a_row_s_strand_depends_on_the_step_and_not_on_its_batch():

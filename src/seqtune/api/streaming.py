@@ -27,7 +27,7 @@ def refuse_bad_file(path: Path, *sources: Any) -> None:
     from seqtune.data.writers import refuse_bad_output
     from seqtune.runs import RunFolder
 
-    for source in [Path(each) for each in sources if is_path(each) and os.path.exists(each)] or [None]:
+    for source in [None, *(Path(each) for each in sources if is_path(each) and os.path.exists(each))]:
         refuse_bad_output(path, source)
     RunFolder.protect(path)
 

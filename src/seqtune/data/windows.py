@@ -80,7 +80,7 @@ class EncodedRows:
             return []
         start = f"The limit is {self.max_length:,} tokens, so {plural(count, 'longer row')} (of {len(rows):,})"
         if self.windows.max() > 1:
-            message = f"{start} will be read in {self.windows[rows][lost > 0].sum():,} windows, pooled. Nothing is cut."
+            message = f"{start} will be read in {self.windows[rows][lost > 0].sum():,} windows. Nothing is cut."
             return [Notice("windowed", count, message)]
         message = f"{start} will be cut, losing {lost.sum():,} of all {self.full[rows].sum():,} tokens."
         return [Notice("truncated", count, message)]
@@ -94,7 +94,10 @@ class PairsApart(EncodedRows):
 
     def __init__(self, inputs: Sequence[Tokens], template: Template, max_length: int, long: str) -> None:
         pieces = _around_differences(inputs[0], inputs[1], max_length - template.size) if long == "window" else inputs
-        self._halves = [EncodedRows([tokens], template, max_length, "truncate") for tokens in pieces]
+        self._halves = [EncodedRows([tokens], template, max_length, long) for tokens in pieces]
+        windows = np.maximum(self._halves[0].windows, self._halves[1].windows)
+        for half in self._halves:  # each window is compared with its fellow
+            half.windows, half.sizes = windows, half.lengths * windows
         self.inputs, self.template, self.max_length, self._long = inputs, template, max_length, long
         self.full = np.hstack([half.full for half in self._halves])
         self.kept = np.hstack([half.kept for half in self._halves])

@@ -121,8 +121,8 @@ def use_searcher(ledger: Ledger, config: str, found: list[Hyperparameter]) -> No
     keys = (f"{searcher}{key}" for key in ("max_rungs", "num_rungs", "max_trials"))
     ledger.use("search.rungs", rungs, *keys, why="as many as the trials and the length allow")
     brackets = (f"{searcher}{key}" for key in ("mode", "bracket_rungs", "stop_once"))
-    ledger.mark("used", "seqtune runs one bracket, and a trial that it stops stays stopped.", *brackets)
+    ledger.mark("used", "seqtune runs one bracket, the deepest.", *brackets)
     ledger.differs(
-        "Determined shares the trials among brackets of several depths, and may resume a paused trial. "
-        "`seqtune tune` runs all of them in the deepest bracket, and a trial that it stops stays stopped."
+        "Determined shares the trials among brackets of several depths. "
+        "`seqtune tune` runs all of them in the deepest bracket."
     )

@@ -121,9 +121,11 @@ def _in_parts(function: Callable[[PackedBatch], Tensor], backbone: Backbone, bat
 
 def _differences(backbone: Backbone, batch: PackedBatch) -> Tensor:
     """Second half less first half, for a pack of `PairsApart`."""
-    first, second = _pool_sequences(backbone, batch, "mean", with_specials=True).chunk(2)
+    pool = partial(_pool_sequences, backbone, pooling="mean", with_specials=True)
+    first, second = _in_parts(pool, backbone, batch).chunk(2)
     # One changed letter moves a mean by about 1 / length, so undo that.
-    return (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / _REACH_OF_A_CHANGE
+    changes = (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / _REACH_OF_A_CHANGE
+    return changes if batch.windows.max() == 1 else _sums(changes, batch.windows[: len(batch.windows) // 2], batch)
 
 
 def _run_and_forget(function: Callable[[PackedBatch], Tensor], batch: PackedBatch) -> Tensor:
