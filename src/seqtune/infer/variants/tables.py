@@ -74,6 +74,8 @@ class Scoring:
             self.predictor.filled(table, [cells], self.notices)
             self.notices += table.notices
             variants = self._mutants(table, cells, reference) if whole else reference.read(cells, table.where)
+            if table.names == ["1"]:  # a bare list
+                table = replace(table, names=["sequence" if whole else "mutation"])
             yield self._with_scores(table, self._scores(variants, table))
 
     def vcf(self, chunks: Iterable[Table], genome: Genome, window: int) -> Iterator[Columns]:
