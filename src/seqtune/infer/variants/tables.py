@@ -44,7 +44,7 @@ def read_reference(
 
 
 def _record(path: str, wanted: str | None) -> Table:
-    names, found = [], None
+    names, found = list[str](), None
     for table in read_chunks(path, rows=1):
         names.append(table.text("id")[0] if table.is_fasta else str(len(names) + 1))
         found = table if wanted in (None, names[-1]) else found
