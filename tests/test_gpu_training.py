@@ -16,6 +16,7 @@ from helpers import RESIDUES, gc_table, history, sequences, stopping_at, weights
 
 import seqtune
 from seqtune.model import replay
+from seqtune.model.speedups import add_replays
 from seqtune.model.stack import Stack
 from seqtune.runtime.group import STORE_FILE
 from seqtune.training.loop import accumulate_gradients, training_steps
@@ -86,7 +87,10 @@ def test_each_optimizer_moves_and_skips_as_on_the_cpu(name):
     ],
 )
 def test_a_step_never_waits_for_the_gpu(tasks, task, precision, optimizer):
-    steps = training_steps(job_for(tasks[task], OPTIMIZERS[optimizer], precision=precision))
+    job = job_for(tasks[task], OPTIMIZERS[optimizer], precision=precision)
+    if precision == "fp16":
+        add_replays(job.network)
+    steps = training_steps(job)
     next(steps)  # the first tries out a kernel
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -110,11 +114,13 @@ def test_fp16_lowers_its_scale_until_nothing_overflows():
 @pytest.mark.parametrize("budget", [None, 100])
 def test_replayed_layers_give_exactly_what_plain_ones_give_with_dropout(tasks, task, budget, monkeypatch):
     sets = REPEATABLE | {"runtime.micro_batch_tokens": budget}
-    job = job_for(tasks[task], sets, dropout=0.1, steps=12)
+    job, plain = (job_for(tasks[task], sets, dropout=0.1, steps=12) for _ in range(2))
+    add_replays(job.network)
+    add_replays(plain.network)
     replayed = numbers(job)
     assert recordings(job)
     monkeypatch.setattr(replay, "_PLAIN_PASSES", 10**6)
-    assert torch.equal(numbers(job_for(tasks[task], sets, dropout=0.1, steps=12)), replayed)
+    assert torch.equal(numbers(plain), replayed)
 
 
 @pytest.mark.parametrize("task", ["esm", "bert", "t5"])

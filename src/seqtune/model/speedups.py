@@ -1,4 +1,4 @@
-"""Switch on what makes training faster and leaves its result the same: fused layers, and replayed ones."""
+"""What `runtime.compile` switches on: fused layers, replayed ones and compiled sparse attention."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,16 +15,24 @@ from seqtune.model.stack import Stack
 from seqtune.runtime.device import Runtime
 
 
-def speed_up(network: Network, runtime: Runtime, *, compiled: bool) -> None:
+def speed_up(network: Network, runtime: Runtime) -> None:
     """For a network that is on its device, and whose parameters are all in place."""
-    compiled = compiled and network.adapters is None  # the compiler cannot tell layers apart by their hooks
-    if compiled and runtime.group.size > 1:
+    if runtime.group.size > 1:
         torch._dynamo.config.optimize_ddp = False  # it would cut up each layer, and they are apart already
     for module in network.modules():
-        if isinstance(module, Layer) and compiled:
+        if isinstance(module, Stack):
+            module.compiles = True
+        # The compiler cannot tell layers apart by their adapters' hooks.
+        if isinstance(module, Layer) and network.adapters is None:
             for work in (Layer.before_attention, Layer.after_attention):
                 setattr(module, work.__name__, partial(_fused(work), module))
-        if isinstance(module, Stack) and runtime.device.type == "cuda" and not runtime.sharded:
+    if runtime.device.type == "cuda" and not runtime.sharded:
+        add_replays(network)
+
+
+def add_replays(network: Network) -> None:
+    for module in network.modules():
+        if isinstance(module, Stack):
             module.replay = Replay(Layers(module.layers, network.adapters), module.config)
 
 

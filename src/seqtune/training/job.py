@@ -79,7 +79,8 @@ def build_job(
     for backbone in network.backbones:
         backbone.recompute = runtime.sharded if recipe.runtime.recompute is None else recipe.runtime.recompute
     parallel = Parallel(network.train(), network.blocks(), runtime, training=True)
-    speed_up(network, runtime, compiled=recipe.runtime.compile)
+    if recipe.runtime.compile:
+        speed_up(network, runtime)
     optimizer = make_optimizer(parameter_groups(network, recipe), recipe.optimizer, runtime)
     plan = Plan(prepared.sources, rounds or prepared.rounds, training.batch_size, training.drop_last, recipe.seed)
     scale = LossScale(runtime.device, enabled=runtime.precision == "fp16")

@@ -28,7 +28,7 @@ _compiles = True  # until it has failed to
 def suits_flex(pattern: Pattern) -> bool:
     only_a_layout = not pattern.causal and pattern.window is None and pattern.key_lengths is None
     fits = pattern.block >= _SMALLEST_BLOCK and _TILE % pattern.block == 0
-    return only_a_layout and fits and int(pattern.lengths.max()) >= _SHORTEST
+    return pattern.compiles and only_a_layout and fits and int(pattern.lengths.max()) >= _SHORTEST
 
 
 class FlexAttention:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from seqtune.model import rotary
-from seqtune.model.attention import Pattern, plan_attention
+from seqtune.model.attention import plan_attention
 from seqtune.model.backbones.bert import Bert
 from seqtune.model.backbones.native import in_layers
 from seqtune.model.batch import PackedBatch
@@ -66,8 +66,8 @@ class Gena(Bert):
 
     def sights(self, batch: PackedBatch) -> list[Sight]:
         layers, turns = self.encoder.config, None
-        layout = self._layout_on_host()
-        attention = plan_attention(Pattern(batch.lengths, batch.device, layout=layout, block=self.bigbird["block"]))
+        dense = self.encoder.pattern(batch.lengths, batch.device)
+        attention = plan_attention(replace(dense, layout=self._layout_on_host(), block=self.bigbird["block"]))
         if layers.rotary_size:
             turns = rotary.rotation_table(batch.positions, self.frequencies, layers.heads, layers.head_size)
         return [Sight(attention, turns)] * self.depth
