@@ -2,7 +2,7 @@
 task: regression
 data:
   train: data/splicing/sites.csv.gz
-  inputs: intron
+  inputs: [exon, intron]
   targets: inclusion
   split: column:set
 model:
