@@ -84,3 +84,8 @@ def test_a_saved_model_keeps_its_sites_and_counts_rows_changed_elsewhere(models,
     assert run.metrics["test"]["pearson"] > 0.8
     path = write_csv("new.csv", {"sequence": [changed(PARENT, 5), changed(PARENT, 20), PARENT[:-3], "MK"]})
     assert codes(cli("predict", "run", path, "--out", "said.csv", "--json").json["warnings"])["unpooled-mutations"] == 3
+
+
+def test_a_scan_says_that_it_goes_beyond_the_pooled_positions(models):
+    run = seqtune.train(library(SITES), target="y", model=models["esm"], split="random", steps=1, baselines=False)
+    assert "unpooled-mutations" in codes(seqtune.variants(run, reference=PARENT, figure="none")["warnings"])

@@ -13,7 +13,7 @@ from tiny_models import SHAPE, shaken
 
 import seqtune
 from seqtune.data.alphabets import reverse_complement
-from seqtune.data.mutations import Reference, Variant, differences
+from seqtune.data.mutations import Reference, Variant, aligned_differences, differences
 from seqtune.model.backbones.esm import Esm
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqtune.DataWarning")
@@ -308,3 +308,22 @@ def test_a_model_with_no_language_head_is_refused(models):
     transformers.AutoModel.from_pretrained(models["esm"]).save_pretrained("bare")
     with pytest.raises(seqtune.UserError, match="no language-model head"):
         scores("bare", ["A4G"], PROTEIN, tokenizer=models["esm"])
+
+
+@pytest.mark.parametrize(
+    ("mutant", "edits"),
+    [
+        ("MKTAYIKQRQISFVWSHF", [(6, 7, ""), (15, 16, "W")]),
+        ("MKTAYIKQRQISFVKWSHF", [(6, 7, ""), (16, 16, "W")]),
+        ("MKTYIAWKQRQISFVKSHF", [(3, 4, "Y"), (4, 5, "I"), (5, 6, "A"), (6, 7, "W")]),
+    ],
+)
+def test_a_whole_mutant_is_read_as_its_separate_changes(mutant, edits):
+    found = aligned_differences("MKTAYIAKQRQISFVKSHF", mutant)
+    assert [(edit.start, edit.end, edit.letters) for edit in found] == edits
+
+
+def test_a_file_of_mutations_with_no_header_loses_none(models):
+    Path("bare.csv").write_text("K2A\nT3G\n")
+    result = seqtune.variants(models["esm"], "bare.csv", reference="MKTAYIAKQR", quiet=True)
+    assert result["rows"] == 2

@@ -87,6 +87,11 @@ def export(
     console.notices(notices)
     largest = f"{facts['largest_difference']:.1e}{' before int8' * int8}"
     console.say(f"Wrote {path}. Its outputs differ from seqtune's by at most {largest}.")
+    if format == "hf" and any(name.endswith(".py") for name in files):
+        console.say(
+            "No stock class computes this model, so load it with trust_remote_code=True. "
+            "A BERT or ESM run trained with --set model.head=pooler needs no code of its own."
+        )
     if cost := facts.get("int8"):
         sizes = " to ".join(f"{size / 1e6:,.2f} MB" for size in cost["bytes"].values())
         console.say(f"int8 takes the file from {sizes}, and changes outputs by up to {cost['largest_difference']:.1e}.")

@@ -71,6 +71,22 @@ def differences(old: str, new: str, start: int = 0) -> tuple[Edit, ...]:
     return (Edit(start + before, start + len(old) - after, new[before : len(new) - after]),)
 
 
+def aligned_differences(old: str, new: str) -> tuple[Edit, ...]:
+    """Each change by itself, for a whole sequence that may have several insertions and deletions."""
+    from rapidfuzz.distance import Levenshtein
+
+    plain = differences(old, new)
+    # A few neighbouring substitutions can always be told as a shift, so a shift must be far simpler to be believed.
+    if len(old) == len(new) and len(plain) <= 2 * Levenshtein.distance(old, new, score_cutoff=len(plain)) + 2:
+        return plain
+    edits, place, own_place = list[Edit](), 0, 0
+    for start, own_start, size in Levenshtein.opcodes(old, new).as_matching_blocks():
+        if start > place or own_start > own_place:
+            edits += differences(old[place:start], new[own_place:own_start], place)
+        place, own_place = start + size, own_start + size
+    return tuple(edits)
+
+
 def common_start(first: np.ndarray, second: np.ndarray) -> int:
     shared = min(len(first), len(second))
     differ = np.flatnonzero(first[:shared] != second[:shared])

@@ -1,6 +1,7 @@
 """Write vectors as npz, HDF5 or Parquet, a part at a time. The file appears whole or not at all."""
 
 import json
+import os
 import shutil
 import tempfile
 import zipfile
@@ -41,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A name to write under, which becomes `path` if all goes well."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         partial.replace(path)

@@ -130,7 +130,7 @@ def _replacing(path: Path, cleanup: ExitStack) -> IO[bytes]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # A pipe or a device, such as /dev/stdout, cannot be replaced.
     in_place = path.is_symlink() or (path.exists() and not path.is_file())
-    partial = path if in_place else path.with_name(f".{path.name}.partial")
+    partial = path if in_place else path.with_name(f".{path.name}.{os.getpid()}.partial")
 
     def finish(kind: type[BaseException] | None, *_: object) -> None:
         if kind:

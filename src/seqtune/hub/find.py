@@ -44,6 +44,7 @@ def find_model(name: str, config: str | None = None, overrides: Mapping[str, Any
             fix = "Name the model's config.json with --model-config, and its tokenizer with --tokenizer."
             raise UserError("these weights come without a config.json.", fix, name)
         fix = "A model folder holds config.json, and a run folder holds model/config.json."
+        fix = f"This is a search. Its winner is {path / 'best'}." if (path / "best").is_dir() else fix
         raise UserError("there is no model here.", fix, name)
     if weights and not any((folder / file).is_file() for file in TOKENIZER_FILES):
         folder = config_file.parent  # the likeliest place for the tokenizer

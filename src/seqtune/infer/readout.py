@@ -80,6 +80,13 @@ class Readout:
             answers.append(Answers(windows.model.trained, np.mean(raw, axis=0)))
         return (ensemble.combine(self.card, answers) if len(answers) > 1 else answers[0]).values
 
+    def of_mutants(self, inputs: list[list[str]], notices: list[Notice], advance: Advance) -> np.ndarray:
+        """`values`, without repeating for each mutant what was said of its reference, such as that it is long."""
+        found: list[Notice] = []
+        values = self.values(inputs, found, advance)
+        notices += [notice for notice in found if notice.code == "unpooled-mutations"]
+        return values
+
     def _raw(
         self, windows: "_KnownWindows", inputs: list[list[str]], notices: list[Notice], advance: Advance
     ) -> np.ndarray:

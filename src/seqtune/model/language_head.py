@@ -22,6 +22,8 @@ class LanguageHead(nn.Module):
     ) -> None:
         """`transform` is a layer, activation and norm to pass first, and `width` is that of its output."""
         super().__init__()
+        self.dense: nn.Module | None
+        self.norm: nn.Module
         self.dense, self.activation, self.norm = transform or (None, "", nn.Identity())
         self.output = None if tied else Linear(width, vocabulary_size, bias=False)
         self.bias = nn.Parameter(torch.zeros(vocabulary_size)) if bias else None

@@ -127,7 +127,9 @@ class Replay:
         def forward() -> tuple[Tensor, list[Tensor]]:
             # Stand-ins on the same memory, since autograd has tied the real parameters to the main stream.
             first = inputs.detach().requires_grad_(hidden.requires_grad)
-            own = {name: nn.Parameter(weight.detach()) for name, weight in self._named_weights.items()}
+            own: dict[str, Tensor] = {
+                name: nn.Parameter(weight.detach()) for name, weight in self._named_weights.items()
+            }
             states = torch.func.functional_call(self.layers, own, (first, sights))
             torch.clear_autocast_cache()
             exchange.copy_(states.detach())

@@ -28,7 +28,16 @@ FORMAT_VERSION = 1
 
 # What a run writes as it goes. Each checkpoint has a copy.
 RECORDS = ("run.json", "recipe.yaml", "split.tsv", "events.jsonl")
-_OWN = (*RECORDS, "metrics.json", storage.CHECKSUMS, "report.json", "trials.json", "predictions", "model", "checkpoints")
+_OWN = (
+    *RECORDS,
+    "metrics.json",
+    storage.CHECKSUMS,
+    "report.json",
+    "trials.json",
+    "predictions",
+    "model",
+    "checkpoints",
+)
 _LOCK, _BUDGET = ".lock", ".micro-batch-tokens"
 # A killed job's workers take a moment to follow it.
 _LOCK_PATIENCE = 1.0

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from seqtune.data import alphabets
+from seqtune.data.mutations import is_mutation
 from seqtune.data.readers.formats import USUAL_NAMES, Hints
 from seqtune.data.table import NUMBER, matching_names
 from seqtune.errors import listing
@@ -47,6 +48,8 @@ def has_header(rows: list[list[str]], hints: Hints) -> tuple[bool, list[Notice]]
     if names_asked(first, hints):
         return True, []
     columns = _columns(rows[1:], len(first))
+    if any(cells and all(map(is_mutation, [top, *cells])) for top, cells in zip(first, columns, strict=True)):
+        return False, []
     is_name = any(map(_is_a_name, first, columns))
     is_data = any(map(_is_like_the_rest, first, columns))
     if is_name != is_data:

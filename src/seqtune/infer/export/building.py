@@ -121,7 +121,12 @@ def _own_class(predictor: Predictor, is_plain: bool) -> Any:
         readout |= {"activation": backbone.head.activation, "norm_eps": backbone.head.norm.eps}
     if recipe.task in POOLED:
         readout |= _pooling(predictor)
-    settings = {"body": body, "readout": readout, "max_tokens": recipe.data.max_length, "reads_segments": segments}
+    settings: dict[str, Any] = {
+        "body": body,
+        "readout": readout,
+        "max_tokens": recipe.data.max_length,
+        "reads_segments": segments,
+    }
     settings |= {f"{role}_token_id": predictor.tokenizer.special_ids.get(role) for role in ("pad", "bos", "eos")}
     settings |= {"vocab_size": backbone.vocabulary_size, "hidden_size": backbone.width, "use_cache": False}
     config = own.SeqtuneConfig(**settings, **_labelling(predictor))
@@ -175,7 +180,12 @@ def _plain_shape(backbone: Any) -> dict[str, Any]:
 def _pooling(predictor: Predictor) -> dict[str, Any]:
     recipe, tokenizer = predictor.trained.recipe, predictor.tokenizer
     pooling, (scale, shift), single = recipe.model.pooling, scaling(predictor), tokenizer.template(1).specials
-    settings = {"pooling": pooling, "scale": scale, "shift": shift, "sigmoid": recipe.model.output == "sigmoid"}
+    settings: dict[str, Any] = {
+        "pooling": pooling,
+        "scale": scale,
+        "shift": shift,
+        "sigmoid": recipe.model.output == "sigmoid",
+    }
     settings["complement"] = None
     is_wrapped = [len(part) for part in single] == [1, 1]
     if predictor.strands == "both":

@@ -179,7 +179,7 @@ class Labelled:
             reason = str(error).splitlines()[0].rstrip(".")
             problem = f"--int8 reports its cost on labelled rows, and the run's own cannot be read again ({reason})."
             raise UserError(problem, "Name a labelled file with --data.") from None
-        truth = dataset.positions and dataset.positions.truth(np.arange(len(dataset.labels)))
+        truth = dataset.positions.truth(np.arange(len(dataset.labels))) if dataset.positions else None
         return cls._of(source, splits.NAMES[part], dataset.inputs, dataset.targets, dataset.rows(part), truth, notices)
 
     @classmethod

@@ -139,7 +139,7 @@ class Head(nn.Module):
 
 
 class SeqtuneModel(transformers.PreTrainedModel):
-    config_class = SeqtuneConfig  # type: ignore[assignment]
+    config_class = SeqtuneConfig
     base_model_prefix = "seqtune"
     _supports_sdpa = True
 
@@ -232,13 +232,13 @@ class SeqtuneForMaskedLM(SeqtuneModel):
         return modeling_outputs.MaskedLMOutput(logits=self.head(states if motifs is None else states + motifs))
 
 
-class SeqtuneForCausalLM(SeqtuneModel, transformers.GenerationMixin):  # type: ignore[misc]
+class SeqtuneForCausalLM(SeqtuneModel, transformers.GenerationMixin):
     """It keeps no cache, so each new token reads the whole row again."""
 
     def forward(self, input_ids: Tensor, attention_mask: Any = None, token_type_ids: Any = None, **_: Any) -> Any:
         return modeling_outputs.CausalLMOutput(logits=self.head(self.encode(input_ids, attention_mask)[0]))
 
-    def prepare_inputs_for_generation(self, input_ids: Any, attention_mask: Any = None, **_: Any) -> Any:  # type: ignore[override]
+    def prepare_inputs_for_generation(self, input_ids: Any, attention_mask: Any = None, **_: Any) -> Any:
         return {"input_ids": input_ids, "attention_mask": attention_mask}
 
 

@@ -69,7 +69,9 @@ class Change:
                 self._known = dict(zip(distinct, values, strict=True))
             before = np.stack([self._known[reference] for reference in references])
             mutants = [variants[row].mutant() for row in run]
-            after = self._readout.values([references, mutants] if self._paired else [mutants], [], advance)
+            after = self._readout.of_mutants(
+                [references, mutants] if self._paired else [mutants], self._notices, advance
+            )
             changes = (after - before)[np.arange(len(run)), self._readout.columns(before)]
             # Batches round differently, and no change should score exactly 0.
             scores[run] = np.where([bool(variants[row].edits) for row in run], changes, 0.0)

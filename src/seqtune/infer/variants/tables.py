@@ -115,7 +115,7 @@ class Scoring:
         column = [old if mutations.is_unchanged(cell) else cell for cell in cells]
         alone = replace(table, names=["mutant"], columns=[column], notices=[])
         [mutants] = self.predictor.clean(alone, ["mutant"], self.notices)
-        variants = [Variant(old, mutations.differences(old, new)) if new else None for new in mutants]
+        variants = [Variant(old, mutations.aligned_differences(old, new)) if new else None for new in mutants]
         changed = [sum(edit.end - edit.start for edit in variant.edits) if variant else 0 for variant in variants]
         if len(old) >= 20 and (far := [row for row, count in enumerate(changed) if count > len(old) / 2]):
             message = (
