@@ -88,4 +88,4 @@ def test_a_saved_model_keeps_its_sites_and_counts_rows_changed_elsewhere(models,
 
 def test_a_scan_says_that_it_goes_beyond_the_pooled_positions(models):
     run = seqtune.train(library(SITES), target="y", model=models["esm"], split="random", steps=1, baselines=False)
-    assert "unpooled-mutations" in codes(seqtune.variants(run, reference=PARENT, figure="none")["warnings"])
+    assert "unpooled-mutations" in codes(seqtune.variants(run, reference=PARENT, figure=False)["warnings"])

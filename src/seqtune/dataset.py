@@ -69,12 +69,12 @@ def load_dataset(
 ) -> Dataset:
     """`in_memory` holds tables that stand in for the files of train, valid or test."""
     data = recipe.data
-    parts = {name: _read_part(data, name, in_memory) for name in splits.NAMES}
+    parts = {name: read_part(data, name, in_memory) for name in splits.NAMES}
     if not parts["train"]:
         raise UserError("There is no data to train on.", "Name a file: seqtune train data.csv --target y")
     tables, notices = [table for part in parts.values() for table in part], list[Notice]()
     data, task = _find_targets(data, recipe.task, tables, notices)
-    data = _name_columns(data, tables[0])
+    data = name_columns(data, tables[0])
     how, _, split_column = data.split.partition(":")
     for table in parts["train"] if how == "column" else ():
         notices += parallel.apply_validation_flag(table, split_column)
@@ -83,7 +83,7 @@ def load_dataset(
     rows = Rows(tables)
 
     raw = [input_cells(rows, name) for name in data.inputs]
-    cleaner = Cleaner.fit(data.alphabet or _detect_alphabet(raw, data.inputs), raw)
+    cleaner = Cleaner.fit(data.alphabet or detect_alphabet(raw, data.inputs), raw)
     inputs = clean_inputs(cleaner, raw, rows, notices)
 
     targets = [Target(name, rows.text(name), rows.where) for name in data.targets]
@@ -189,7 +189,7 @@ def row_ids(rows: Rows, column: str | None, notices: list[Notice]) -> list[str]:
     return ids
 
 
-def _read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) -> list[Table]:
+def read_part(data: DataSettings, part: str, in_memory: Mapping[str, Table]) -> list[Table]:
     if part in in_memory:
         return [in_memory[part]]
     named = [*data.inputs, *data.targets, data.id or "", data.split.partition(":")[2]]
@@ -228,7 +228,7 @@ def _refuse_misfits(data: DataSettings, task: str) -> None:
         raise UserError("The tokens task labels one input, not a pair.", "Name one --input.")
 
 
-def _name_columns(data: DataSettings, table: Table) -> DataSettings:
+def name_columns(data: DataSettings, table: Table) -> DataSettings:
     """Replace column numbers and loose spellings by the first table's names, and guess the input."""
     targets = tuple(map(table.find, data.targets))
     id_column = data.id and table.find(data.id)
@@ -245,7 +245,7 @@ def _name_columns(data: DataSettings, table: Table) -> DataSettings:
     return data.model_copy(update={"inputs": inputs, "targets": targets, "id": id_column, "split": split})
 
 
-def _detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> Alphabet:
+def detect_alphabet(columns: Sequence[list[str]], names: Sequence[str]) -> Alphabet:
     found = [alphabets.detect(column) for column in columns]
     if len(set(map(alphabets.family, found))) > 1:
         kinds = " and ".join(f"{quote(n)} like {alphabets.NAMES[a]}" for n, a in zip(names, found, strict=True))

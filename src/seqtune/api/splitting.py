@@ -88,19 +88,19 @@ def _read_unlabelled(settings: Recipe, in_memory: Mapping[str, Table]) -> tuple[
     from seqtune.errors import UserError
     from seqtune.notices import Notice
 
-    parts = {name: dataset._read_part(settings.data, name, in_memory) for name in splits.NAMES}
+    parts = {name: dataset.read_part(settings.data, name, in_memory) for name in splits.NAMES}
     if not parts["train"]:
         raise UserError("There is no data to split.", "Name a file: seqtune split data.csv --out split.csv")
     rows = Rows([table for part in parts.values() for table in part])
     for table in rows.tables:
         parallel.expose_set(table)
-    data = dataset._name_columns(settings.data, rows.tables[0])
+    data = dataset.name_columns(settings.data, rows.tables[0])
     raw = [dataset.input_cells(rows, name) for name in data.inputs]
     notices = [notice for table in rows.tables for notice in table.notices]
     how, _, column = data.split.partition(":")
     for table in parts["train"] if how == "column" else ():
         notices += parallel.apply_validation_flag(table, column)
-    cleaner = Cleaner.fit(data.alphabet or dataset._detect_alphabet(raw, data.inputs), raw)
+    cleaner = Cleaner.fit(data.alphabet or dataset.detect_alphabet(raw, data.inputs), raw)
     inputs = dataset.clean_inputs(cleaner, raw, rows, notices)
     dataset.refuse_empty(inputs, data.inputs, rows)
     given = np.repeat(range(len(parts)), [sum(map(len, part)) for part in parts.values()])

@@ -207,7 +207,7 @@ class Tokenizer(ABC):
         return lengths.pop() if self.alphabet != "text" and len(lengths) == 1 else None
 
     @cached_property
-    def _writes_u(self) -> bool:
+    def writes_u(self) -> bool:
         letters = set("".join(self._words).upper()) if self.alphabet == "dna" else set()
         return "U" in letters and "T" not in letters
 
@@ -216,7 +216,7 @@ class Tokenizer(ABC):
         table = np.zeros(128, dtype=np.int32)
         fallback = self.unknown_id if self.unknown_id is not None else self.vocabulary.get("X", 0)
         for letter in ascii_uppercase + alphabets.RARE_RESIDUES:
-            own = "U" if letter == "T" and self._writes_u else letter
+            own = "U" if letter == "T" and self.writes_u else letter
             spellings = [word for word in (_WORD_MARK + own, own, own.lower()) if word in self.vocabulary]
             table[ord(letter)] = self.vocabulary[spellings[0]] if spellings else fallback
         return table
@@ -224,7 +224,7 @@ class Tokenizer(ABC):
     def _spell(self, sequence: str, alphabet: str) -> str:
         if alphabet == "text":
             return sequence
-        sequence = sequence.replace("T", "U") if self._writes_u else sequence
+        sequence = sequence.replace("T", "U") if self.writes_u else sequence
         if k := self.word_length:  # DNABERT reads every overlapping k-mer as a word
             return " ".join(sequence[start : start + k] for start in range(max(1, len(sequence) - k + 1)))
         return sequence

@@ -26,14 +26,14 @@ _LOWER_THE_RATE = "Lower the rate, lengthen the warm-up, or clip the gradient."
 
 def curve_findings(history: History) -> Iterator[Notice]:
     steps, losses = _finite(history.loss)
-    if diverged := _not_finite(history) or _climbed(steps, losses):
+    if diverged := not_finite(history) or _climbed(steps, losses):
         yield diverged
         return
     found = (_spikes(history, steps, losses), _overfit(history, steps, losses) or _plateau(history, steps, losses))
     yield from filter(None, found)
 
 
-def _not_finite(history: History) -> Notice | None:
+def not_finite(history: History) -> Notice | None:
     def broken_since(curve: Curve) -> int | None:
         sound = max((place for place, point in enumerate(curve) if math.isfinite(point.value)), default=-1)
         return curve[sound + 1].step if sound + 1 < len(curve) else None

@@ -127,5 +127,5 @@ class _States:
             places = batch.index(wanted[own] - batch.offsets[start])
             states = self.predictor.backbone(batch.sequences(start, stop), places, self.layer).float()
             if not states.sum().isfinite():
-                raise self.predictor._not_finite()
+                raise self.predictor.not_finite()
             yield own, states

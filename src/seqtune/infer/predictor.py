@@ -58,7 +58,7 @@ class Predictor:
         saved.refuse_damaged(self.files)
         self.tokenizer = open_tokenizer(tokenizer) if tokenizer else saved.load_tokenizer(self.files, trust_remote_code)
         self.card = saved.read_card(self.files)
-        self._settings, self._trust_remote_code, self.console, self._group = settings, trust_remote_code, console, group
+        self._settings, self.trust_remote_code, self.console, self._group = settings, trust_remote_code, console, group
         self.abandon: Callable[[], bool] = lambda: False
         self.generation: dict[str, Any] = {}  # in place of the model's own settings
         self._ensemble: Path | None = None
@@ -86,7 +86,7 @@ class Predictor:
         """An ensemble's models, of which this one, with its `card` and `network`, is the first."""
         members = [self]
         for folder in ensemble.later_members(self._ensemble) if self._ensemble else ():
-            members.append(Predictor(str(folder), self._settings, self._trust_remote_code, self.console, self._group))
+            members.append(Predictor(str(folder), self._settings, self.trust_remote_code, self.console, self._group))
             members[-1].generation, members[-1].strands = self.generation, self.strands
         return members
 
@@ -106,8 +106,8 @@ class Predictor:
     @cached_property
     def network(self) -> Network:
         generator = generator_files(self.task.recipe, self.files, resuming=True)
-        network = saved.build_network(self.task, self.files, generator, self._trust_remote_code, with_head=True)
-        Parallel(network.eval(), network.blocks(), self._runtime_for(network.backbone), training=False)
+        network = saved.build_network(self.task, self.files, generator, self.trust_remote_code, with_head=True)
+        Parallel(network.eval(), network.blocks(), self.runtime_for(network.backbone), training=False)
         return network
 
     @cached_property
@@ -115,10 +115,10 @@ class Predictor:
         if self.card:
             return self.network.backbone
         with seeded(torch.device("cpu"), "load"):  # building modules would draw from the caller's stream
-            backbone = load_backbone(self.files, None, self._trust_remote_code).eval()
-        return backbone.to(self._runtime_for(backbone).device)
+            backbone = load_backbone(self.files, None, self.trust_remote_code).eval()
+        return backbone.to(self.runtime_for(backbone).device)
 
-    def _runtime_for(self, backbone: Backbone) -> Runtime:
+    def runtime_for(self, backbone: Backbone) -> Runtime:
         shape, logits = (backbone.width, backbone.depth), backbone.logit_count
         self.runtime = choose_runtime(self._settings, *shape, training=False, group=self._group, vocabulary=logits)
         return self.runtime
@@ -171,7 +171,7 @@ class Predictor:
             found = [self._scorer(advance).predict(self.for_task(each, cleaned), rows) for each in readings]
         outputs = found[0] if len(found) == 1 else (found[0] + found[1]) / 2
         if not writes and not np.isfinite(np.concatenate(list(outputs)) if outputs.ndim == 1 else outputs).all():
-            raise self._not_finite()
+            raise self.not_finite()
         return outputs
 
     def score(self, examples: Examples, rows: np.ndarray) -> Evaluation:
@@ -185,7 +185,7 @@ class Predictor:
         with self.console.counting("Scoring", len(rows)) as advance:
             evaluation = self._scorer(advance).evaluate(examples, rows)
         if evaluation.scores is None:
-            raise self._not_finite()
+            raise self.not_finite()
         return evaluation
 
     def for_task(self, encoded: EncodedRows, cleaned: list[list[str]]) -> Encoded:
@@ -227,6 +227,6 @@ class Predictor:
             notices += unpooled_mutations(self.trained.recipe, cleaned[0], rows)
         return encoded
 
-    def _not_finite(self) -> UserError:
+    def not_finite(self) -> UserError:
         fix = "Try --precision fp32. If that does not help, its weights are damaged."
         return UserError(f"The model's outputs are not finite in {self.runtime.precision}.", fix)

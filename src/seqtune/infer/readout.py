@@ -96,7 +96,7 @@ class Readout:
         predicted = partial(model.task.predict_rows, call, encoded, device=model.runtime.device)
         raw = map_rows(predicted, encoded, np.arange(len(inputs[0])), model.runtime, advance)
         if not np.isfinite(raw).all():
-            raise model._not_finite()
+            raise model.not_finite()
         return raw
 
 

@@ -18,7 +18,7 @@ from seqtune.model.parent import Parent
 # A row's windows must meet before the head. Past this many tokens they pass the backbone a few at a time.
 _MOST_WINDOW_TOKENS = 16_384
 # About how many tokens' states one changed letter moves.
-_REACH_OF_A_CHANGE = 8
+REACH_OF_A_CHANGE = 8
 
 
 class Network(nn.Module):
@@ -124,7 +124,7 @@ def _differences(backbone: Backbone, batch: PackedBatch) -> Tensor:
     pool = partial(_pool_sequences, backbone, pooling="mean", with_specials=True)
     first, second = _in_parts(pool, backbone, batch).chunk(2)
     # One changed letter moves a mean by about 1 / length, so undo that.
-    changes = (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / _REACH_OF_A_CHANGE
+    changes = (second - first) * batch.index(batch.lengths[: len(first)])[:, None] / REACH_OF_A_CHANGE
     return changes if batch.windows.max() == 1 else _sums(changes, batch.windows[: len(batch.windows) // 2], batch)
 
 

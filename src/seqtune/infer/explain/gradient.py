@@ -58,7 +58,7 @@ def _of_model(
                 gradients = torch.autograd.grad(outputs, shares, torch.from_numpy(slopes).to(outputs))
                 total += _unpadded(gradients, batch.lengths)
         if not np.isfinite(total).all():
-            raise model._not_finite()
+            raise model.not_finite()
         own = stitching.places != NOWHERE
         return letters.ragged(
             stitching.by_row(np.bincount(stitching.places[own], total[own], stitching.offsets[-1]) / steps)

@@ -16,7 +16,7 @@ from seqtune.infer.export import modeling_seqtune as own
 from seqtune.infer.predictor import Predictor
 from seqtune.model.backbones.gena import Gena
 from seqtune.model.backbones.scratch import Scratch
-from seqtune.model.network import _REACH_OF_A_CHANGE
+from seqtune.model.network import REACH_OF_A_CHANGE
 
 POOLED = {
     "regression": "regression",
@@ -203,7 +203,7 @@ def _pooling(predictor: Predictor) -> dict[str, Any]:
         if not (is_wrapped and len(start) == len(end) == 1 and between[:1].tolist() == end.tolist()):
             problem = "This model compares the halves of a pair, and its tokenizer does not mark where they meet."
             raise UserError(problem, "Train from a masked language model, or with --set model.pooling=mean.")
-        settings |= {"end_id": int(end[0]), "between": len(between), "reach": _REACH_OF_A_CHANGE}
+        settings |= {"end_id": int(end[0]), "between": len(between), "reach": REACH_OF_A_CHANGE}
     if (parent := getattr(predictor.network, "parent", None)) is not None:
         if len(parent.tokens) > (recipe.data.max_length or 0) or not tokenizer.word_length:
             problem = f"The pooling {pooling} can be exported only for a parent within one window, with no BPE tokens."

@@ -45,7 +45,7 @@ def _cleaning(predictor: Predictor, tokenizer: FastTokenizer) -> tokenizers.Toke
     if not takes_kmers(predictor):
         steps.append(normalizers.Replace(tokenizers.Regex(r"\s"), ""))
     if alphabets.is_nucleic(cleaner.alphabet):
-        writes_u = tokenizer._writes_u and not tokenizer.by_letter
+        writes_u = tokenizer.writes_u and not tokenizer.by_letter
         steps.append(normalizers.Replace(*("TU" if writes_u else "UT")))
     elif not cleaner.keep_final_stop:
         steps.append(normalizers.Replace(tokenizers.Regex(r"\*$"), ""))

@@ -65,11 +65,11 @@ class _LanguageScorer:
         if predictor.card:
             return predictor.backbone
         with seeded(torch.device("cpu"), "load"):
-            backbone = load_backbone(predictor.files, None, predictor._trust_remote_code, language_head=True).eval()
+            backbone = load_backbone(predictor.files, None, predictor.trust_remote_code, language_head=True).eval()
         if any(notice.code == "new-language-head" for notice in backbone.notices):
             problem = f"{quote(predictor.files.name, 200)} has no language-model head to score mutations with."
             raise UserError(problem, "Use the model's pretrained checkpoint, or fine-tune it and use the run.")
-        return backbone.to(predictor._runtime_for(backbone).device)
+        return backbone.to(predictor.runtime_for(backbone).device)
 
     @cached_property
     def template(self) -> Template:
@@ -127,7 +127,7 @@ class _LanguageScorer:
             logs = backbone.token_logits(batch, batch.index(wanted)).float().log_softmax(dim=1)
             found = logs[batch.index(which), batch.index(np.concatenate([asked[row][1] for row in rows]))].cpu().numpy()
             if not np.isfinite(found).all():
-                raise self.predictor._not_finite()
+                raise self.predictor.not_finite()
             return letters.ragged(np.split(found, np.cumsum([len(asked[row][0]) for row in rows])[:-1]))
 
         for logs, (_, _, owners, weights) in zip(
