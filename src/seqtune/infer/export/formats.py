@@ -21,7 +21,7 @@ from seqtune.infer.export import building, checking, modeling_seqtune
 from seqtune.infer.export.checking import Exported, Labelled
 from seqtune.infer.export.tokenizing import save_tokenizer
 from seqtune.infer.predictor import Predictor
-from seqtune.model.backbones.hf import quietly
+from seqtune.model.backbones.hf import quiet_transformers
 from seqtune.notices import Notice
 from seqtune.runtime.random import seeded
 
@@ -35,7 +35,7 @@ def quietly() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with quietly(), warnings.catch_warnings(action="ignore"), seeded(torch.device("cpu"), "export"):
+        with quiet_transformers(), warnings.catch_warnings(action="ignore"), seeded(torch.device("cpu"), "export"):
             yield
     finally:
         logging.disable(level)

@@ -163,7 +163,7 @@ class Padded(Backbone):
         return {name: bare[published] for name, published in names.items() if published in bare}
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
-        with quietly():
+        with quiet_transformers():
             self.model.save_pretrained(folder, state_dict=None if weights is None else self.to_published(weights))
 
 
@@ -279,7 +279,7 @@ def _dropout_rates(config: Any) -> dict[str, float]:
 @contextmanager
 def _loading(files: ModelFiles) -> Iterator[None]:
     try:
-        with quietly():
+        with quiet_transformers():
             yield
     except Exception as error:  # Transformers, and a model's own code, can raise anything
         reason = " ".join(str(error).split())[:400]
@@ -288,7 +288,7 @@ def _loading(files: ModelFiles) -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Transformers reports the unused language-model head of every checkpoint; `load` checks what matters."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
