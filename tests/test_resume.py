@@ -99,6 +99,13 @@ def test_one_checkpoint_is_enough_to_rebuild_the_folder(unbroken):
     assert_same_run(train("moved"), unbroken)
 
 
+def test_a_run_that_lost_its_origin_before_its_first_checkpoint_starts_again(unbroken):
+    stop(2)
+    shutil.rmtree("run/checkpoints")
+    Path("run/run.json").unlink()
+    assert_same_run(train(), unbroken)
+
+
 def test_a_damaged_model_is_refused_and_then_rebuilt(unbroken):
     shutil.copytree(unbroken.path, "run")
     with open("run/model/model.safetensors", "r+b") as weights:

@@ -57,7 +57,9 @@ class RunFolder:
 
     @property
     def started(self) -> bool:
-        return (self.path / "run.json").is_file() or any(self.path.glob("checkpoints/step-*/run/run.json"))
+        """Any one file may have been lost. A recipe alone, though, may be the user's own."""
+        others = sum((self.path / name).is_file() for name in (*RECORDS, _LOCK))
+        return (self.path / "run.json").is_file() or others > 1 or any(self.path.glob("checkpoints/step-*/run"))
 
     @property
     def empty(self) -> bool:
