@@ -143,7 +143,7 @@ def test_a_frozen_backbone_keeps_its_weights_and_by_default_has_no_dropout(model
     before = {name: tensor.clone() for name, tensor in job.network.state_dict().items()}
     list(training_steps(job))
     changed = {name for name, tensor in job.network.state_dict().items() if not torch.equal(tensor, before[name])}
-    assert changed == {"head.out.weight", "head.out.bias"}
+    assert changed == {name for name, _ in job.network.named_parameters() if name.startswith("head.")}
     assert isinstance(job.network.head, Head) and job.network.head.training
     assert job.network.backbone.training == dropout
 

@@ -106,13 +106,13 @@ def test_a_limit_with_no_room_is_refused():
 
 def test_each_epoch_is_a_new_shuffle_that_needs_no_replay():
     rows = np.arange(100, 125)
-    plan = Plan(rows, 10, seed=1)
+    plan = Plan([rows], [6], 10, False, seed=1)
     steps = [plan.rows_at(step).tolist() for step in range(1, 7)]
     assert list(map(len, steps)) == [10, 10, 5] * 2
     assert sorted(steps[0] + steps[1] + steps[2]) == sorted(steps[3] + steps[4] + steps[5]) == rows.tolist()
     assert steps[0] != steps[3]
-    assert Plan(rows, 10, seed=1).rows_at(5).tolist() == steps[4]
-    assert Plan(rows, 10, seed=2).rows_at(5).tolist() != steps[4]
+    assert Plan([rows], [6], 10, False, seed=1).rows_at(5).tolist() == steps[4]
+    assert Plan([rows], [6], 10, False, seed=2).rows_at(5).tolist() != steps[4]
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(1, 500))
