@@ -21,6 +21,7 @@ from seqtune.notices import Notice
 from seqtune.splits import shares
 from seqtune.splits.relations import Relations
 from seqtune.tasks import Evaluation
+from seqtune.tasks.language import perplexity
 from seqtune.verdict.intervals import Intervals, cluster_notices, intervals_of, mean_interval
 from seqtune.verdict.pooling import summary
 from seqtune.verdict.scoring import Predictions
@@ -160,5 +161,5 @@ def token_intervals(sums: np.ndarray, seed: int) -> Intervals:
     return {
         "loss" if sums.shape[1] == 3 else "generator_loss": loss,
         "accuracy": mean_interval(sums[:, -2], sums[:, -1], groups, seed),
-        "perplexity": loss and [math.exp(min(end, 700)) for end in loss],
+        "perplexity": loss and [perplexity(end) for end in loss],
     }

@@ -1,5 +1,6 @@
 """What a task trains: a backbone, and what it puts on top."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -55,7 +56,7 @@ class Network(nn.Module):
         return self
 
 
-class Headed(Network):
+class Headed(Network, ABC):
     """Vectors from the backbone, under a head."""
 
     head: Head
@@ -69,8 +70,8 @@ class Headed(Network):
             outputs: Tensor = self.head(vectors)
         return outputs
 
-    def vectors(self, batch: PackedBatch, tokens: Tensor | None) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def vectors(self, batch: PackedBatch, tokens: Tensor | None) -> Tensor: ...
 
 
 class Tagger(Headed):

@@ -61,9 +61,12 @@ def row_sums(losses: Tensor, hits: Tensor, terms: np.ndarray) -> np.ndarray:
     return np.stack([*(np.bincount(owners(terms), values, len(terms)) for values in each), terms], axis=1)
 
 
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, _LARGEST_EXPONENT))
+
+
 def token_scores(sums: np.ndarray) -> Scores:
     loss, hits, count = sums.sum(axis=0).tolist()
     if not count:
         return dict.fromkeys(("loss", "accuracy", "perplexity"))
-    perplexity = math.exp(min(loss / count, _LARGEST_EXPONENT))
-    return {"loss": loss / count, "accuracy": hits / count, "perplexity": perplexity}
+    return {"loss": loss / count, "accuracy": hits / count, "perplexity": perplexity(loss / count)}
