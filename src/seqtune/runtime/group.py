@@ -114,7 +114,7 @@ def joined(device: str, timeout: float) -> Iterator[Group]:
         dist.init_process_group(backend, store=_store(group, limit), rank=rank, world_size=size, timeout=limit)
         yield group
     except RuntimeError as error:
-        if isinstance(error, TrainingError) or not (isinstance(error, dist.DistError) or "gloo" in str(error)):
+        if isinstance(error, TrainingError) or not (isinstance(error, dist.DistError) or _is_gloos(error)):
             raise
         waited = "timed out" in str(error).lower() or "timeout" in str(error).lower()
         what = f"timed out after {timeout:g} s waiting for" if waited else "lost its connection to"
@@ -125,6 +125,14 @@ def joined(device: str, timeout: float) -> Iterator[Group]:
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()
+
+
+def _is_gloos(error: RuntimeError) -> bool:
+    """Gloo's errors have no class of their own. All name its source file but one.
+
+    That one is what the other exchanges under way get when one of them times out, and DDP has several under way.
+    """
+    return "gloo" in str(error) or "timeout caused pair closure" in str(error)
 
 
 def _store(group: Group, limit: timedelta) -> Any:
