@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 import transformers
 from helpers import WORDS, gc_table, sentences
 from hypothesis import settings
+from running import Running
 
 import seqtune
 from seqtune.cli import main
@@ -59,6 +61,12 @@ def cli(monkeypatch, capsys):
         return Outcome(ended.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def running(tmp_path_factory):
+    with closing(Running(tmp_path_factory.mktemp("holds"))) as commands:
+        yield commands
 
 
 @pytest.fixture(scope="session")

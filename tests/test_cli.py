@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -125,25 +124,13 @@ def test_heavy_libraries_load_only_when_needed(arguments, status, unloaded):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_exits_by_its_signal_and_its_best_model_predicts(number):
+def test_a_stopped_run_exits_by_its_signal_and_its_best_model_predicts(running, number):
     write_csv("a.csv", gc_table(40))
-    flags = ["train", "a.csv", "--target", "y", "--steps", "1000000", "--eval-every", "5", "--out", "run"]
-    process = subprocess.Popen(
-        [*COMMAND, *flags],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    try:
-        deadline = time.monotonic() + 120
-        while not Path("run/model").exists() and process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.05)
-        process.send_signal(number)
-        said = process.communicate(timeout=60)[1]
-    finally:
-        process.kill()
-    assert process.returncode == 128 + number
-    assert "Traceback" not in said
+    flags = ["train", "a.csv", "--target", "y", "--steps", "1000000", "--eval-every", "2", "--out", "run"]
+    hold, job = running.hold(3), running.start([*COMMAND, *flags])
+    hold.reached(job)
+    job.process.send_signal(number)
+    assert "Traceback" not in job.wait(128 + number).err
     assert len(seqtune.load("run").predict(["ACGT"])) == 1
 
 

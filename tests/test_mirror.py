@@ -1,15 +1,17 @@
 """Mirrors, on a folder and on a real S3-compatible server (SeaweedFS) on the loopback interface."""
 
 import os
+import random
 import shutil
 import socket
-import subprocess
-import time
+from contextlib import chdir, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import fsspec
 import pytest
 from helpers import codes, gc_table, history, stopping_at, weights_of
+from running import Running, wait_until
 
 import seqtune
 from seqtune.runs.mirror import Mirror
@@ -25,39 +27,45 @@ def stop(step, out, mirror):
         train(out, mirror=mirror)
 
 
+def free_ports(count):
+    """Below those that the system hands out, so that no other process is given one before the server has bound it."""
+    found = []
+    for port in random.SystemRandom().sample(range(20000, 32768), 200):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            found.append(port)
+    return found[:count]
+
+
+def stores_files(port, store):
+    """The server listens before its parts have found each other."""
+    try:
+        socket.create_connection(("127.0.0.1", port)).close()
+        store.makedirs("runs", exist_ok=True)
+        store.pipe_file("runs/probe", content := bytes(100_000))
+        return store.cat_file("runs/probe") == content
+    except OSError:
+        return False
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS's program weed is not on the PATH")
     s3fs = pytest.importorskip("s3fs")
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(8)]
     names = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    folder = tmp_path_factory.mktemp("s3")
+    ports, folder = free_ports(len(names)), tmp_path_factory.mktemp("s3")
     flags = "server -s3 -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.port.iceberg=0 -master.telemetry=false -master.peers=none"
     command = ["weed", *flags.split(), "-master.volumeSizeLimitMB=64", "-volume.max=20", f"-dir={folder}"]
     command += [f"{name}={port}" for name, port in zip(names, ports, strict=True)]
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "testing", "AWS_EC2_METADATA_DISABLED": "true"}
     keys |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports[0]}", "AWS_DEFAULT_REGION": "us-east-1", "no_proxy": "*"}
-    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, closing(Running(folder)) as running:
         for name, value in keys.items():
             patch.setenv(name, value)
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + 120
-            while True:
-                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", ports[0])) == 0:
-                        break
-                time.sleep(0.2)
-            s3fs.S3FileSystem().mkdir("runs")
-            yield "s3://runs"
-        finally:
-            server.kill()
-            server.wait()
+        with chdir(folder):
+            server = running.start(command)
+        wait_until(partial(stores_files, ports[0], s3fs.S3FileSystem()), server)
+        yield "s3://runs"
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -1,24 +1,25 @@
 """Several processes, on one host and on two. These are real processes that talk over Gloo."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 import uuid
+from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from helpers import events, gc_table, history, job_of, sentences, weights_of, write_csv
+from running import Running, wait_until
 from safetensors.torch import load_file
 
 import seqtune
 from seqtune.data.plan import share_out
+from seqtune.errors import LostProcess
+from seqtune.runtime.group import STORE_FILE, joined
 
 # Adam would magnify the rounding in a gradient that should be zero, so its eps is raised.
 USUAL = {"model": "scratch:tiny", "batch_size": 7, "log_every": 1, "quiet": True, "baselines": False, "device": "cpu"}
@@ -72,64 +73,72 @@ def test_a_workers_complaint_reaches_the_user_once(cli):
 
 
 def arguments(out, *more):
-    flags = "--target y --steps 60 --batch-size 9 --save-every 5 --log-every 1 --device cpu --no-baselines --json"
+    flags = "--target y --steps 12 --batch-size 9 --save-every 2 --log-every 1 --device cpu --no-baselines --json"
     return ["-m", "seqtune", "train", write_csv("a.csv", gc_table(80)), "--out", out, *flags.split(), *more]
 
 
-def start(command, **environment):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"} | environment, **options)
-
-
-def wait_for_step(run, step, process):
-    deadline = time.monotonic() + 300
-    while not any(int(path.name[5:]) >= step for path in Path(run).glob("checkpoints/step-*")):
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
+def wait_for_checkpoint(step, *jobs):
+    """It is sealed while the next step goes on."""
+    wait_until(Path(f"run/checkpoints/step-{step:08d}").exists, *jobs)
 
 
 @pytest.fixture(scope="module")
 def unbroken_pair(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("pair"))
-        job = start([sys.executable, *arguments("run", "--devices", "2")])
-        assert job.wait() == 0, job.communicate()
-        return Path("run").resolve()
+    folder = tmp_path_factory.mktemp("pair")
+    with chdir(folder), closing(Running(folder)) as running:
+        running.start([sys.executable, *arguments("run", "--devices", "2")]).wait()
+    return folder / "run"
 
 
-def test_a_job_survives_a_dead_worker_and_a_signal_byte_for_byte(unbroken_pair):
+def test_a_job_survives_a_dead_worker_a_signal_and_a_killed_launcher_byte_for_byte(running, unbroken_pair):
     command = [sys.executable, *arguments("run", "--devices", "2")]
-    job = start(command)
-    wait_for_step("run", 10, job)
-    psutil.Process(job.pid).children()[1].kill()
-    wait_for_step("run", 30, job)
-    job.send_signal(signal.SIGUSR1)
-    _, messages = job.communicate()
-    assert job.returncode == 128 + signal.SIGUSR1, messages
-    assert "was killed by SIGKILL. Restart 1 of 3" in messages
+    early, middle, late = running.hold(3), running.hold(7), running.hold(11)
+    job = running.start(command)
+    early.reached(job, count=2)
+    wait_for_checkpoint(2, job)
+    job.children()[1].kill()
+    early.release()
+    middle.reached(job, count=2)
+    job.process.send_signal(signal.SIGUSR1)
+    assert "was killed by SIGKILL. Restart 1 of 3" in job.wait(128 + signal.SIGUSR1).err
 
-    result = json.loads(start(command).communicate()[0])
-    assert result["resumed_from"] >= 30
+    job = running.start(command)
+    workers = late.reached(job, count=2)
+    wait_for_checkpoint(10, job)
+    assert sorted(workers) == sorted(child.pid for child in job.children())
+    job.kill(children=False)  # the workers must not outlive it
+    late.release()
+
+    result = json.loads(running.start(command).wait().out)
+    assert [event["resumed_from"] for event in events("run", "resume")] == [2, 7, 10]
     assert (weights_of("run"), history("run")) == (weights_of(unbroken_pair), history(unbroken_pair))
     ids = [line.split(",")[0] for line in Path("run/predictions/test.csv").read_text().splitlines()[1:]]
     assert len(set(ids)) == len(ids) == result["rows"]["test"]
 
 
-def test_workers_do_not_outlive_a_killed_launcher():
-    job = start([sys.executable, *arguments("run", "--devices", "2", "--steps", "100000")])
-    wait_for_step("run", 5, job)
-    workers = psutil.Process(job.pid).children()
-    job.kill()
-    job.communicate(timeout=30)  # its pipes close only when the workers have gone too
-    assert len(workers) == 2
+@pytest.mark.parametrize(
+    ("words", "kind", "message"),
+    [
+        ("Application timeout caused pair closure", LostProcess, "timed out after 60 s"),
+        ("[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 60000ms", LostProcess, "timed out after 60 s"),
+        ("shapes cannot be multiplied", RuntimeError, "^shapes"),
+    ],
+)
+def test_each_of_gloos_words_for_a_timeout_is_explained(monkeypatch, words, kind, message):
+    """Which of them a backward pass raises is decided by a race between Gloo's threads."""
+    place = {"RANK": "0", "WORLD_SIZE": "1", STORE_FILE: "store", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+    for name, value in (place | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # torch replaces it
+    with pytest.raises(kind, match=message), joined("cpu", 60):
+        raise RuntimeError(words)
 
 
 class Hosts:
     """Two network namespaces joined by a cable. They share this machine's disk, as a cluster's hosts share one."""
 
-    def __init__(self):
-        self.names, self.jobs = [f"seqtune-{uuid.uuid4().hex[:8]}" for _ in range(2)], []
+    def __init__(self, running):
+        self.names, self.running = [f"seqtune-{uuid.uuid4().hex[:8]}" for _ in range(2)], running
 
     def ip(self, host, command):
         subprocess.run(["ip", "-n", self.names[host], *command.split()], check=True, capture_output=True)
@@ -142,31 +151,25 @@ class Hosts:
             for command in (f"addr add 10.0.0.{host + 1}/24 dev cable", "link set cable up", "link set lo up"):
                 self.ip(host, command)
 
-    def train(self, port, timeout):
+    def train(self, port, *more, **environment):
+        flags, jobs = arguments("run", *more), []
         for host in range(2):
             place = f"--nnodes 2 --nproc-per-node 1 --node-rank {host} --master-addr 10.0.0.1 --master-port {port}"
             torchrun = ["ip", "netns", "exec", self.names[host], sys.executable, "-m", "torch.distributed.run"]
-            flags = arguments("run", "--set", f"runtime.timeout={timeout}")
-            self.jobs.append(start([*torchrun, *place.split(), *flags], GLOO_SOCKET_IFNAME="cable"))
-        return self.jobs[-2:]
-
-    def power_off(self, job):
-        if job.poll() is None:
-            for process in [*psutil.Process(job.pid).children(recursive=True), job]:
-                process.kill()
+            command = [*torchrun, *place.split(), *flags]
+            jobs.append(self.running.start(command, GLOO_SOCKET_IFNAME="cable", **environment))
+        return jobs
 
     def remove(self):
-        for job in self.jobs:
-            self.power_off(job)
         for name in self.names:
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
 
 @pytest.fixture
-def hosts():
+def hosts(running):
     if not shutil.which("ip"):
         pytest.skip("network namespaces need the program ip")
-    pair = Hosts()
+    pair = Hosts(running)
     try:
         try:
             pair.build()
@@ -177,22 +180,25 @@ def hosts():
         pair.remove()
 
 
-def test_two_hosts_lose_one_and_then_their_link_and_still_finish(hosts, unbroken_pair):
-    first, second = hosts.train(29501, timeout=120)
-    wait_for_step("run", 10, first)
-    hosts.power_off(second)
-    assert "lost its connection to another" in first.communicate(timeout=120)[1]
-    assert first.returncode != 0
+def test_two_hosts_lose_one_and_then_their_link_and_still_finish(running, hosts, unbroken_pair):
+    early, late = running.hold(3), running.hold(7)
+    first, second = hosts.train(29501)
+    early.reached(first, second, count=2)
+    wait_for_checkpoint(2, first)
+    second.kill()
+    early.release()
+    assert "Error: Process 0 of 2 lost its connection to another" in first.wait(1).err
 
-    first, second = hosts.train(29502, timeout=10)
-    wait_for_step("run", 30, first)
+    jobs = hosts.train(29502, "--set", "runtime.timeout=2", TEST_TIMEOUT_STRETCH="100")
+    late.reached(*jobs, count=2)
+    wait_for_checkpoint(6, *jobs)
     hosts.ip(1, "link set cable down")
-    for job in (first, second):
-        assert "timed out after 10 s" in next(line for line in job.stderr if line.startswith("Error"))
-        hosts.power_off(job)
+    late.release()
+    for rank, job in enumerate(jobs):
+        job.wait_to_say(f"Error: Process {rank} of 2 timed out after 2 s")
+        job.kill()
 
     hosts.ip(1, "link set cable up")
-    first, second = hosts.train(29503, timeout=120)
-    outputs = [job.communicate(timeout=300)[0] for job in (first, second)]
-    assert (json.loads(outputs[0])["resumed_from"] >= 30, outputs[1]) == (True, "")
+    first, second = hosts.train(29503)
+    assert (json.loads(first.wait().out)["resumed_from"], second.wait().out) == (6, "")
     assert (weights_of("run"), history("run")) == (weights_of(unbroken_pair), history(unbroken_pair))

@@ -215,7 +215,7 @@ def test_a_wrong_path_is_refused_and_no_file_is_lost(classes_run, cli, arguments
     assert Path("notes.txt").read_text() == Path("comparison.html").read_text() == "mine"
 
 
-def test_in_a_browser_it_fits_a_phone_and_runs_no_script(classes_run, tmp_path):
+def test_in_a_browser_it_fits_a_phone_and_runs_no_script(classes_run, running, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
     # The page forbids scripts, so it is measured from outside, in a frame as wide as a phone.
@@ -227,7 +227,7 @@ def test_in_a_browser_it_fits_a_phone_and_runs_no_script(classes_run, tmp_path):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
-    done = subprocess.run([*command, (tmp_path / "frame.html").as_uri()], capture_output=True, text=True, timeout=120)
-    width, injected, labels, smallest = map(float, re.search(r"<title>([\d.,]+)</title>", done.stdout)[1].split(","))
+    page = running.start([*command, (tmp_path / "frame.html").as_uri()]).wait().out
+    width, injected, labels, smallest = map(float, re.search(r"<title>([\d.,]+)</title>", page)[1].split(","))
     assert width <= 360
     assert (injected, labels > 50, smallest >= 5) == (0, True, True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import codes, events, gc_table, stopping_at
+from running import PATIENCE
 
 import seqtune
 from seqtune.training import trackers, tracking
@@ -18,8 +19,14 @@ QUICK = {"target": "y", "steps": 6, "log_every": 1, "baselines": False, "quiet":
 def _nothing_leaves_this_folder(monkeypatch, tmp_path):
     folders = dict.fromkeys(("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), tmp_path / "wandb")
     switches = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    switches["WANDB__SERVICE_WAIT"] = PATIENCE
     for name, value in {**folders, **switches, "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}.items():
         monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture(autouse=True)
+def _a_busy_machine_is_not_taken_for_a_hung_tracker(monkeypatch):
+    monkeypatch.setattr(tracking, "_PATIENCE_SECONDS", PATIENCE)
 
 
 def resumed_run(tracker):

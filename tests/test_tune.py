@@ -2,19 +2,18 @@
 
 import json
 import os
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
+from unittest import mock
 
 import optuna
 import pytest
 from helpers import codes, events, gc_table, stopping_at, weights_of, write_csv
+from running import PATIENCE, wait_until
 
 import seqtune
 from seqtune.recipe.search import Range
-from seqtune.search import asha, space
+from seqtune.search import asha, space, study
 
 QUICK = {"target": "y", "steps": 8, "baselines": False, "quiet": True}
 COMMAND = [sys.executable, "-m", "seqtune", "tune", "a.csv", "--target", "y", "--no-baselines", "--json"]
@@ -100,26 +99,33 @@ def test_a_determined_search_runs_as_one():
     assert [trial["state"] for trial in contest] == ["complete", "pruned", "pruned"]  # a lower loss is better
 
 
-def test_a_killed_search_on_two_devices_resumes_its_running_trials():
+def test_a_killed_search_on_two_devices_resumes_its_running_trials(running):
     write_csv("a.csv", gc_table(60))
-    flags = ["--steps", "40", "--save-every", "2", "--trials", "3", "--device", "cpu", "--out", "search"]
-    with subprocess.Popen([*COMMAND, *flags, "--devices", "2"], stderr=subprocess.DEVNULL) as process:
-        deadline = time.monotonic() + 120
-        while not any(Path().glob("search/trials/*/checkpoints/step-*")) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    result = seqtune.tune("a.csv", trials=3, out="search", **QUICK | {"steps": 40}).result
+    flags = ["--steps", "16", "--save-every", "2", "--trials", "3", "--device", "cpu", "--out", "search"]
+    hold, job = running.hold(3), running.start([*COMMAND, *flags, "--devices", "2"])
+    hold.reached(job, count=2)
+    wait_until(lambda: len(list(Path().glob("search/trials/*/checkpoints/step-00000002"))) == 2, job)
+    job.kill(children=False)
+    result = seqtune.tune("a.csv", trials=3, out="search", **QUICK | {"steps": 16}).result
     assert [trial["state"] for trial in result["trials"]] == ["complete"] * 3
-    assert any(0 < event["resumed_from"] < 40 for trial in result["trials"] for event in events(trial["run"], "resume"))
+    assert [events(trial["run"], "resume")[0]["resumed_from"] for trial in result["trials"][:2]] == [2, 2]
 
 
-def test_two_hosts_with_folders_of_their_own_share_a_search_through_a_database():
+def test_a_database_whose_tables_another_host_is_making_is_tried_again():
+    clash = RuntimeError("table studies already exists")
+    with mock.patch.object(optuna.storages, "RDBStorage", side_effect=[clash, clash, mock.sentinel.storage]):
+        assert study._database("sqlite:///search.db") is mock.sentinel.storage
+
+
+def test_two_hosts_with_folders_of_their_own_share_a_search_through_a_database(running):
     write_csv("a.csv", gc_table(60))
-    url = f"sqlite:///{os.getcwd()}/search.db"
-    flags = ["--steps", "24", "--trials", "6", "--quiet", "--set", f"search.storage={url}"]
-    hosts = [subprocess.Popen([*COMMAND, *flags, "--out", name], stdout=subprocess.PIPE) for name in ("one", "two")]
-    one, two = (json.loads(host.communicate(timeout=300)[0]) for host in hosts)
+    url = f"sqlite:///{os.getcwd()}/search.db?timeout={PATIENCE}"
+    optuna.storages.RDBStorage(url)  # makes the tables, for which the hosts would race
+    flags = ["--steps", "8", "--trials", "6", "--quiet", "--set", f"search.storage={url}"]
+    hold, hosts = running.hold(1), [running.start([*COMMAND, *flags, "--out", name]) for name in ("one", "two")]
+    hold.reached(*hosts, count=2)  # so each has a trial
+    hold.release()
+    one, two = (json.loads(host.wait().out) for host in hosts)
     assert outline(one) == outline(two)
     assert (one["run"], one["metrics"]) == (two["run"], two["metrics"])
     assert sorted(path.name for path in Path().glob("*/trials/*")) == [f"00{number}" for number in range(1, 7)]
