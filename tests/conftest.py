@@ -25,6 +25,13 @@ os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 ESM_WORDS = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+SLOWEST_FILES = ["processes", "resume", "tune", "training", "export", "mirror", "cli", "explain", "methods", "language"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files come first, so that no worker is left alone with one at the end."""
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(autouse=True)
