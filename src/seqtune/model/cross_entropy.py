@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqtune import kernels
+
 _PIECE = 2**26  # logits that are held in fp32 at a time
 
 
 def cross_entropy_sum(logits: Tensor, targets: Tensor) -> Tensor:
     """Computed in fp32. A GPU keeps one tensor for the backward pass, in the logits' own precision."""
+    if kernels.suits(logits):
+        return kernels.cross_entropies(logits, targets).sum()
     if not logits.is_cuda:
         return functional.cross_entropy(logits.float(), targets, reduction="sum")
     total: Tensor = InPieces.apply(logits, targets)
@@ -20,6 +24,8 @@ def cross_entropy_sum(logits: Tensor, targets: Tensor) -> Tensor:
 
 def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
     """Each token's loss."""
+    if kernels.suits(logits):
+        return kernels.cross_entropies(logits, targets)
     pieces = _pieces(logits, targets)
     return torch.cat([functional.cross_entropy(piece.float(), own, reduction="none") for piece, own in pieces])
 

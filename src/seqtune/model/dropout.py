@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqtune import kernels
+
 _LEVELS = 2**16
 
 
@@ -11,11 +13,15 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """Zero each entry with probability `rate`, and scale the rest so that the mean stays."""
     if not rate:
         return values
+    if kernels.suits(values):
+        return kernels.drop(values, rate)
     return values * _mask(values, rate) if _draws_slowly(values) else functional.dropout(values, rate)
 
 
 def add_dropped(residual: Tensor, update: Tensor, rate: float) -> Tensor:
     """residual + dropout(update), in one pass where that is possible."""
+    if (rate or update.dtype != residual.dtype) and kernels.suits(update) and kernels.suits(residual):
+        return kernels.drop(update, rate, residual)
     if rate and _draws_slowly(update) and update.dtype == residual.dtype:
         return torch.addcmul(residual, update, _mask(update, rate))
     return residual + dropout(update, rate)

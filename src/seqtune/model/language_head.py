@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from seqtune.model.layer import ACTIVATIONS
+from seqtune.model.layer import activate
 from seqtune.model.linear import Linear, filled, project
 
 
@@ -32,6 +32,6 @@ class LanguageHead(nn.Module):
     def forward(self, states: Tensor, words: Tensor) -> Tensor:
         rows = filled(states if self.scale == 1 else states * self.scale)
         if self.dense is not None:
-            rows = self.norm(ACTIVATIONS[self.activation](self.dense(rows)))
+            rows = self.norm(activate(self.dense(rows), self.activation))
         logits = project(rows, [words if self.output is None else self.output.weight], [self.bias])
         return logits if len(logits) == len(states) else logits[: len(states)]

@@ -8,10 +8,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqtune import kernels
 from seqtune.model import rotary
 from seqtune.model.attention import Attention, Heads
 from seqtune.model.dropout import add_dropped, dropout
 from seqtune.model.linear import Join, Linear, project
+from seqtune.model.norm import LayerNorm, RmsNorm
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -20,6 +22,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "silu": functional.silu,
 }
+
+
+def activate(values: Tensor, name: str, rate: float = 0.0) -> Tensor:
+    """The activation, and then dropout."""
+    return kernels.activate(values, name, rate) if kernels.suits(values) else dropout(ACTIVATIONS[name](values), rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +76,8 @@ class LayerConfig:
 
     def new_norm(self, width: int | None = None) -> nn.Module:
         if self.rms_norm:
-            return nn.RMSNorm(width or self.width, self.norm_eps)
-        return nn.LayerNorm(width or self.width, self.norm_eps, bias=self.norm_bias)
+            return RmsNorm(width or self.width, self.norm_eps)
+        return LayerNorm(width or self.width, self.norm_eps, bias=self.norm_bias)
 
 
 def head_size(width: int, heads: int) -> int:
@@ -136,15 +143,17 @@ class Layer(nn.Module):
 
     def after_attention(self, hidden: Tensor, mixed: Tensor, out: Linear, norm: nn.Module) -> Tensor:
         """Add what the layer's last attention found, through its `out` and `norm`, and feed forward."""
-        config, activation = self.config, ACTIVATIONS[self.config.activation]
+        config, rate = self.config, self._rate(self.config.inner_dropout)
         hidden = self._add(hidden, out(mixed), norm, config.attention_out_dropout)
         inputs = self._input(hidden, self.feed_forward_norm)
-        inner = activation(self.up(inputs)) if self.gate is None else activation(self.gate(inputs)) * self.up(inputs)
-        update = self.down(dropout(inner, self._rate(config.inner_dropout)))
-        return self._add(hidden, update, self.feed_forward_norm, config.feed_forward_dropout)
+        if self.gate is None:
+            inner = activate(self.up(inputs), config.activation, rate)
+        else:
+            inner = dropout(activate(self.gate(inputs), config.activation) * self.up(inputs), rate)
+        return self._add(hidden, self.down(inner), self.feed_forward_norm, config.feed_forward_dropout)
 
     def _input(self, hidden: Tensor, norm: nn.Module) -> Tensor:
-        return norm(hidden) if self.config.norm_first else hidden
+        return norm(hidden, for_product=True) if self.config.norm_first else hidden
 
     def _add(self, hidden: Tensor, update: Tensor, norm: nn.Module, rate: float) -> Tensor:
         hidden = add_dropped(hidden, update, self._rate(rate))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqtune import kernels
 from seqtune.model.linear import filled
 
 
@@ -20,24 +21,27 @@ def frequencies(size: int, base: float) -> Tensor:
 def rotation_table(positions: Tensor, frequencies: Tensor, heads: int, head_size: int) -> Tensor:
     """A cosine and sine for each pair of a joined query, key and value row: (tokens, parts, 1, pairs, 2).
 
-    The value turns by zero, which spares slicing the row. A CPU is faster with the whole row as one part.
+    The value turns by zero, which spares slicing the row. torch on a CPU is faster with the whole row as one part.
     """
     angles = filled(positions)[:, None].float() * frequencies.float()
     angles = functional.pad(angles, (0, head_size // 2 - len(frequencies)))
     turns = torch.complex(angles.cos(), angles.sin())
-    turns = turns.repeat(1, heads) if turns.is_cpu else turns
+    whole_row = turns.is_cpu and not kernels.available()
+    turns = turns.repeat(1, heads) if whole_row else turns
     table = torch.view_as_real(torch.cat([turns, turns, torch.ones_like(turns)], dim=1))
-    return table.view(len(table), 1 if table.is_cpu else 3, 1, -1, 2).detach()  # no longer a view of a complex one
+    return table.view(len(table), 1 if whole_row else 3, 1, -1, 2).detach()  # no longer a view of a complex one
 
 
 def rotate(qkv: Tensor, table: Tensor) -> Tensor:
+    if kernels.suits(qkv):
+        return kernels.rotate(qkv, table)
     pairs = qkv.float().view(len(qkv), table.shape[1], -1, table.shape[3], 2)
     if torch.compiler.is_compiling():  # the compiler has no complex numbers
         signs = torch.arange(-1, 2, 2, device=qkv.device)
         turned = (pairs * table[..., :1] + pairs.flip(-1) * table[..., 1:] * signs).flatten(1)
     else:
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(table)).flatten(1)
-    return turned if qkv.is_cpu else turned.to(qkv.dtype)  # on a CPU, attention runs in fp32
+    return turned if qkv.is_cpu else turned.to(qkv.dtype)  # torch's attention on a CPU runs in fp32
 
 
 def join_in_pairs(parts: Sequence[Tensor], heads: int, size: int) -> Tensor:

@@ -68,7 +68,7 @@ class Mirror:
         """A copy of the finished run's model on this machine, fetched unless the cache has it."""
         with self._reaching():
             name = hashlib.sha256(json.dumps(self._checksums("model")).encode()).hexdigest()[:32]
-            path = cache_folder().with_name("models") / name
+            path = cache_folder("models") / name
             if storage.damage(path) and (problem := self._fetch("model", path)):
                 raise UserError(f"there is no finished run's model here ({problem}).", "Check the URL.", self.url)
         return path

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqtune import kernels
 from seqtune.errors import UserError, plural
 from seqtune.recipe import RuntimeSettings
 from seqtune.runtime.group import ALONE, Group
@@ -66,7 +67,8 @@ class Runtime:
         else:
             name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
         layout = f"{self.group.size} processes ({'FSDP' if self.sharded else 'DDP'}), each " * (self.group.size > 1)
-        return f"{layout}{name}, {self.precision}"
+        plain = self.device.type == "cpu" and not kernels.available()
+        return f"{layout}{name}, {self.precision}" + (f", no fused kernels ({kernels.library()})" if plain else "")
 
 
 def choose_runtime(

@@ -29,9 +29,9 @@ class Entry:
     rebuilt: bool = False  # because it was damaged
 
 
-def cache_folder() -> Path:
+def cache_folder(kind: str = "corpora") -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqtune"
-    return Path(os.environ.get("SEQTUNE_CACHE") or usual).expanduser() / "corpora"
+    return Path(os.environ.get("SEQTUNE_CACHE") or usual).expanduser() / kind
 
 
 def cached(kind: str, key: object, write: Callable[[Path], dict[str, Any]]) -> Entry:

@@ -1,6 +1,8 @@
 """Attention over a pack. It is planned once for a batch, and every layer then calls the plan."""
 
+from seqtune import kernels
 from seqtune.model.attention.flex import FlexAttention, suits_flex
+from seqtune.model.attention.fused import FusedAttention
 from seqtune.model.attention.grouped import GroupedAttention
 from seqtune.model.attention.pattern import Attention, Heads, Pattern
 from seqtune.model.attention.varlen import MOST_SEQUENCES, VarlenAttention, flash_works
@@ -15,4 +17,6 @@ def plan_attention(pattern: Pattern) -> Attention:
             return FlexAttention(pattern) if suits_flex(pattern) else GroupedAttention(pattern)
         if len(pattern.lengths) <= MOST_SEQUENCES and flash_works(pattern.device):
             return VarlenAttention(pattern)
+    if pattern.device.type == "cpu" and pattern.layout is None and kernels.available():
+        return FusedAttention(pattern)
     return GroupedAttention(pattern)

@@ -12,6 +12,7 @@ from seqtune.model.batch import PackedBatch
 from seqtune.model.language_head import LanguageHead
 from seqtune.model.layer import ACTIVATIONS, LayerConfig, Sight, head_size
 from seqtune.model.linear import Linear
+from seqtune.model.norm import NoNorm
 from seqtune.model.stack import Stack
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
@@ -60,7 +61,7 @@ class ModernBert(NativeBackbone):
         )
         super().__init__(config, Stack(layers, depth, last_norm=True, first_dropout=config.get("embedding_dropout", 0)))
         self.dropout = layers.inner_dropout
-        self.encoder.layers[0].attention_norm = nn.Identity()  # the embeddings have just had one
+        self.encoder.layers[0].attention_norm = NoNorm()  # the embeddings have just had one
         self.words = Embedding(config["vocab_size"], self.width)
         self.norm = layers.new_norm()
 

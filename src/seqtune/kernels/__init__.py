@@ -1,0 +1,9 @@
+"""Fused CPU kernels, written in C and compiled at first use. Each has a twin in plain torch under `model`."""
+
+from seqtune.kernels.build import library
+from seqtune.kernels.calling import available, suits
+from seqtune.kernels.cross_entropy import cross_entropies
+from seqtune.kernels.norm import normalise
+from seqtune.kernels.pointwise import activate, drop, rotate
+
+__all__ = ["activate", "available", "cross_entropies", "drop", "library", "normalise", "rotate", "suits"]

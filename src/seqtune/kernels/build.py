@@ -1,0 +1,96 @@
+"""Compile the kernels for this processor, once, and load them."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from seqtune.data.corpus.cache import cache_folder
+
+SWITCH = "SEQTUNE_KERNELS"
+_SOURCES = Path(__file__).with_name("c")
+_FLAGS = ["-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-mavx2", "-mfma"]
+_AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+_LONGEST_COMPILATION = 300
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Library:
+    kernels: ctypes.CDLL
+    parallel: ctypes.c_void_p  # starts torch's threads
+
+
+@cache
+def library() -> Library | str:
+    """Or why there is none."""
+    if os.environ.get(SWITCH) == "0":
+        return f"{SWITCH} is 0"
+    capability = torch.backends.cpu.get_cpu_capability()
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or capability not in ("AVX2", "AVX512"):
+        return "they need Linux and AVX2"
+    return load(flags_for(capability))
+
+
+def flags_for(capability: str) -> list[str]:
+    """Chosen from the processor's features, so that two runs on one machine agree."""
+    if capability != "AVX512":
+        return _FLAGS
+    features = torch.cpu.get_capabilities()
+    extras = {"avx512_bf16": "-mavx512bf16", "sse4a": "-msse4a"}
+    return [*_FLAGS, *_AVX512, *(flag for feature, flag in extras.items() if features.get(feature))]
+
+
+def load(flags: list[str]) -> Library | str:
+    try:
+        parallel = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p)
+    except (AttributeError, OSError):
+        return "this torch has no OpenMP"
+    sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]")))
+    key = hashlib.sha256(sources + repr((flags, platform.libc_ver())).encode()).hexdigest()[:24]
+    kept = cache_folder("kernels") / f"{key}.so"
+    with suppress(OSError):
+        if _is_whole(kept.read_bytes()):
+            return Library(ctypes.CDLL(str(kept)), parallel)
+    if not (compiler := _compiler()):
+        return "no C compiler was found"
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            built = Path(folder, kept.name)
+            command = [*compiler, *flags, str(_SOURCES / "all.c"), "-o", str(built), "-lm"]
+            subprocess.run(command, check=True, capture_output=True, timeout=_LONGEST_COMPILATION)
+            with suppress(OSError):  # a cache that cannot be written only costs time
+                return Library(ctypes.CDLL(str(_keep(built.read_bytes(), kept))), parallel)
+            return Library(ctypes.CDLL(str(built)), parallel)
+    except (OSError, subprocess.SubprocessError):
+        return f"{compiler[0]} could not build them"
+
+
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "")) or [name for name in ("cc", "gcc", "clang") if shutil.which(name)][:1]
+
+
+def _keep(content: bytes, path: Path) -> Path:
+    """Loading a damaged library would kill the process, so it ends in a checksum, which the loader ignores."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{platform.node()}-{os.getpid()}")
+    try:
+        draft.write_bytes(content + hashlib.sha256(content).digest())
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_whole(content: bytes) -> bool:
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]

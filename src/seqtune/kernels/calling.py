@@ -1,0 +1,73 @@
+"""Hand tensors to a kernel."""
+
+import ctypes
+import struct
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from seqtune.kernels.build import Library, library
+
+_DTYPES = (torch.float32, torch.bfloat16)
+_VALUES_IN_AN_ITEM = 2**14  # enough to repay waking a thread
+_DRAWS = 2**32
+
+
+def available() -> bool:
+    return isinstance(library(), Library)
+
+
+def suits(values: Tensor) -> bool:
+    """Whether the kernels take this tensor. torch's compiler cannot see into them, and fuses its own."""
+    return values.is_cpu and values.dtype in _DTYPES and not torch.compiler.is_compiling() and available()
+
+
+def run(kernel: str, items: int, *arguments: Tensor | float | None, threads: int = 0) -> None:
+    """`arguments` are the fields of the kernel's struct, in order. Each kind must be that of its field."""
+    loaded, codes, values = library(), "", list[float]()
+    assert isinstance(loaded, Library)
+    for each in arguments:
+        if isinstance(each, int | float):
+            codes += "d" if isinstance(each, float) else "q"
+            values.append(each)
+        else:
+            assert each is None or (each.is_cpu and each.is_contiguous())
+            codes += "Qq"
+            values += (0, 0) if each is None else (each.data_ptr(), each.dtype == torch.bfloat16)
+    counts = ctypes.c_int64(items), ctypes.c_int64(threads or torch.get_num_threads())
+    loaded.kernels.run(loaded.parallel, getattr(loaded.kernels, kernel), struct.pack(codes, *values), *counts)
+
+
+class Rows(NamedTuple):
+    """A tensor as a matrix, with `each` rows in an item of work."""
+
+    number: int
+    width: int
+    each: int
+
+    @classmethod
+    def of(cls, values: Tensor, fewest: int = 1) -> Self:
+        width = max(1, values.shape[-1] if values.ndim else 1)
+        return cls(values.numel() // width, width, max(fewest, _VALUES_IN_AN_ITEM // width))
+
+    @property
+    def items(self) -> int:
+        return -(-self.number // self.each)
+
+    def run(self, kernel: str, *arguments: Tensor | float | None) -> None:
+        run(kernel, self.items, *self, *arguments)
+
+
+class Dropout(NamedTuple):
+    seed: int = 0
+    threshold: int = 0
+    scale: float = 1.0
+
+    @classmethod
+    def draw(cls, rate: float) -> Self:
+        """The seed comes from torch's stream, so it is seeded, saved and replayed as torch's own dropout is."""
+        if not rate:
+            return cls()
+        threshold = min(round(rate * _DRAWS), _DRAWS - 1)
+        return cls(int(torch.randint(2**62, (), device="cpu")), threshold, _DRAWS / (_DRAWS - threshold))

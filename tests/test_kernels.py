@@ -1,0 +1,275 @@
+"""The compiled kernels, in each build that this processor can run, against torch in fp64 and against the plain path."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from helpers import gc_table, write_csv
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from tiny_models import FAMILIES, both_models, our_logits, random_pack
+from torch.nn import functional
+
+from seqtune import kernels
+from seqtune.kernels import build, calling
+from seqtune.model import rotary
+from seqtune.model.attention import FusedAttention, Heads, Pattern, plan_attention
+from seqtune.model.layer import ACTIVATIONS
+
+CPU = torch.device("cpu")
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
+DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
+SHAPES = [(1, 1), (3, 7), (130, 16), (70, 333)]
+quickly = settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or CAPABILITY not in ("AVX2", "AVX512") or not shutil.which("cc"),
+    reason="the kernels need Linux, AVX2 and a C compiler",
+)
+
+
+@cache
+def built(name):
+    flags = build.flags_for("AVX2" if name == "avx2" else CAPABILITY)
+    return build.load([flag for flag in flags if name != "avx512" or "bf16" not in flag])
+
+
+@pytest.fixture(params=["own", "avx512", "avx2"])
+def each_build(request, monkeypatch):
+    """The processor's own, and those for processors with fewer instructions."""
+    if request.param != "own" and CAPABILITY != "AVX512":
+        pytest.skip("this processor has no AVX-512")
+    assert isinstance(built(request.param), build.Library), built(request.param)
+    monkeypatch.setattr(calling, "library", lambda: built(request.param))
+    torch.manual_seed(0)
+    torch._C._set_deterministic_algorithms(True)  # fills fresh memory with NaN, so reading it shows
+    yield
+    torch._C._set_deterministic_algorithms(False)
+
+
+def assert_agree(ours, exact, inputs, dtype):
+    """Two functions, in their outputs and gradients."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    doubled = [each.detach().double().requires_grad_() for each in inputs]
+    found, expected = ours(*inputs), exact(*doubled)
+    direction = torch.randn(found.shape).to(found.dtype)
+    pairs = zip(
+        [found, *torch.autograd.grad(found, inputs, direction)],
+        [expected, *torch.autograd.grad(expected, doubled, direction.double())],
+        strict=True,
+    )
+    for one, other in pairs:
+        limit = (1e-5 if dtype == torch.float32 else 0.02) * max(1.0, float(other.detach().abs().max()))
+        torch.testing.assert_close(one.double(), other, atol=limit, rtol=0)
+
+
+def again(function):
+    """With the same dropout at each call."""
+
+    def seeded(*inputs):
+        with torch.random.fork_rng():
+            torch.manual_seed(1)
+            return function(*inputs)
+
+    return seeded
+
+
+def attention_masks(pattern, heads):
+    """What dropout multiplies each weight by. Equal scores, and a value that marks one key, give it away."""
+    key_lengths = pattern.lengths if pattern.key_lengths is None else pattern.key_lengths
+    places, size = torch.cat([torch.arange(length) for length in key_lengths]), int(key_lengths.max())
+    values = functional.one_hot(places, size).float().repeat(1, heads.count)
+    plan = again(plan_attention(Pattern(pattern.lengths, CPU, key_lengths)))
+    found = plan(torch.zeros(pattern.lengths.sum(), heads.count * size), heads, torch.cat([values * 0, values], 1))
+    return (found.view(-1, heads.count, size)[:, :, places] > 0).transpose(0, 1) / (1 - heads.dropout)
+
+
+@DTYPES
+@pytest.mark.parametrize("kind", ["plain", "causal", "window", "cross", "bias", "causal bias"])
+@quickly
+@given(
+    st.lists(st.tuples(*[st.integers(1, 35) | st.integers(60, 150)] * 2), min_size=1, max_size=3),
+    st.sampled_from([1, 5, 16, 24, 40, 64]),
+    st.sampled_from([0.0, 0.3]),
+    st.integers(0, 70),
+)
+def test_attention_equals_dense_attention(each_build, dtype, kind, shapes, size, rate, window):
+    lengths, others = np.array(shapes).T
+    key_lengths, heads = others if kind == "cross" else lengths, Heads(3, 0.3, rate)
+    queries, keys, width = lengths.sum(), key_lengths.sum(), 3 * size
+    asking, asked = (torch.cat([torch.arange(length) for length in each]) for each in (lengths, key_lengths))
+    distances = asked - asking[:, None]
+    seen = torch.block_diag(*map(torch.ones, zip(lengths, key_lengths, strict=True))).bool()
+    seen &= (distances <= 0) if "causal" in kind else (distances.abs() <= window) if kind == "window" else True
+
+    def pattern(table=None):
+        return Pattern(
+            *(lengths, CPU, others if kind == "cross" else None, "causal" in kind),
+            relative_bias=(lambda distances: table[:, distances.clamp(-9, 9) + 9]) if "bias" in kind else None,
+            window=window if kind == "window" else None,
+        )
+
+    def ours(projected, other=None):
+        plan = plan_attention(pattern(other))
+        assert isinstance(plan, FusedAttention)
+        return plan(projected, heads, other if kind == "cross" else None)
+
+    def dense(projected, other=None):
+        query = projected[:queries, :width].view(-1, 3, size)
+        key, value = (other if kind == "cross" else projected)[:keys, -2 * width :].view(-1, 2, 3, size).unbind(1)
+        scores = 0.3 * torch.einsum("qhd,khd->hqk", query, key)
+        scores = scores + pattern(other).relative_bias(distances) if "bias" in kind else scores
+        weights = scores.masked_fill(~seen, -torch.inf).softmax(-1) * (attention_masks(pattern(), heads) if rate else 1)
+        return functional.pad(torch.einsum("hqk,khd->qhd", weights, value).flatten(1), (0, 0, 0, 2))
+
+    rows = [(queries + 2, width), (keys + 1, 2 * width)] if kind == "cross" else [(queries + 2, 3 * width)]
+    inputs = [*(torch.randn(shape).to(dtype) for shape in rows), *[torch.randn(3, 19)] * ("bias" in kind)]
+    assert_agree(again(ours), dense, inputs, dtype)
+
+
+def test_attention_dropout_is_independent_between_queries_keys_heads_and_sequences(each_build):
+    masks = attention_masks(Pattern(np.array([300, 300]), CPU), Heads(2, 1.0, 0.2))[:, :, :300]
+    dropped = (masks == 0).float().view(2, 2, 300, 300)
+    assert float(dropped.mean()) == pytest.approx(0.2, abs=0.003)
+    for axis in range(4):
+        assert float((dropped * dropped.roll(1, axis)).mean()) == pytest.approx(0.04, abs=0.002)
+
+
+@DTYPES
+def test_a_nan_reaches_its_own_sequence_and_no_other(each_build, dtype):
+    for column in (0, 16, 32):  # a query, a key and a value
+        rows = torch.randn(30, 48).to(dtype)
+        rows[12, column] = torch.nan
+        found = plan_attention(Pattern(np.array([10, 11, 9]), CPU))(rows.requires_grad_(), Heads(1, 0.25, 0.0))
+        for each in (found, *torch.autograd.grad(found.square().sum(), rows)):
+            assert [bool(part.isnan().any()) for part in each.split([10, 11, 9])] == [False, True, False]
+    row, ones = torch.tensor([[1.0, torch.nan, 2.0]], dtype=dtype), torch.ones(3)
+    assert all(kernels.activate(row, name, 0.0)[0, 1].isnan() for name in ACTIVATIONS)
+    assert kernels.cross_entropies(row, torch.tensor([0])).isnan()
+    assert kernels.normalise(row, ones, None, 1e-5, centred=False, dtype=dtype).isnan().all()
+
+
+@DTYPES
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_dropout_and_activations(each_build, dtype, shape):
+    values, drop = (torch.randn(shape) * 4).to(dtype), again(kernels.drop)
+    mask = drop(torch.ones(shape), 0.3).double()
+    assert_agree(lambda x, y: drop(x, 0.3, y), lambda x, y: x * mask + y, [values, torch.randn(shape)], dtype)
+    assert_agree(lambda x, y: drop(x, 0.0, y), torch.add, [values, torch.randn(shape)], dtype)
+    for name, exact in ACTIVATIONS.items():
+        ours = again(lambda x, name=name: kernels.activate(x, name, 0.3))
+        assert_agree(ours, lambda x, exact=exact: exact(x) * mask, [values], dtype)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_are_exact_from_tiny_to_huge(each_build, name):
+    values = torch.cat([torch.logspace(-20, 9, 500), torch.linspace(0, 12, 2001)]) * torch.tensor([[1], [-1]])
+    expected = ACTIVATIONS[name](values.double())
+    torch.testing.assert_close(kernels.activate(values, name, 0.0).double(), expected, atol=6e-7, rtol=1e-6)
+
+
+@DTYPES
+@pytest.mark.parametrize("shape", SHAPES[1:], ids=str)
+def test_norms(each_build, dtype, shape):
+    inputs = [torch.randn(shape) * 3 + 2, torch.randn(shape[1]), torch.randn(shape[1])]
+    assert_agree(
+        lambda *each: kernels.normalise(*each, 0.1, centred=True, dtype=dtype),
+        lambda x, weight, bias: functional.layer_norm(x, shape[1:], weight, bias, 0.1),
+        inputs,
+        dtype,
+    )
+    assert_agree(
+        lambda *each: kernels.normalise(*each, None, 0.1, centred=False, dtype=dtype),
+        lambda x, weight: functional.rms_norm(x, shape[1:], weight, 0.1),
+        inputs[:2],
+        dtype,
+    )
+
+
+@DTYPES
+@pytest.mark.parametrize(("size", "turned"), [(2, 2), (16, 16), (26, 26), (64, 32)])
+def test_rotation(each_build, dtype, size, turned):
+    table = rotary.rotation_table(torch.arange(37), rotary.frequencies(turned, 100), 3, size)
+
+    def exact(rows):
+        pairs = torch.view_as_complex(rows.view(37, 3, 3, -1, 2)) * torch.view_as_complex(table)
+        return torch.view_as_real(pairs).flatten(1)
+
+    assert_agree(lambda rows: kernels.rotate(rows, table), exact, [torch.randn(37, 9 * size).to(dtype)], dtype)
+
+
+@DTYPES
+@pytest.mark.parametrize("words", [2, 33, 5000])
+def test_cross_entropy_is_exact_even_for_huge_or_certain_logits(each_build, dtype, words):
+    logits, targets = torch.randn(11, words) * 3, torch.randint(words, (11,))
+    logits[0] *= 1e3
+    logits[1, targets[1]] = 25
+    ours, exact = logits.to(dtype).requires_grad_(), logits.to(dtype).detach().double().requires_grad_()
+    found, expected = kernels.cross_entropies(ours, targets), functional.cross_entropy(exact, targets, reduction="none")
+    (found + expected).mean().backward()
+    torch.testing.assert_close(found.double(), expected, atol=1e-6, rtol=1e-6)
+    torch.testing.assert_close(ours.grad.double(), exact.grad, atol=1e-14, rtol=1e-5 if dtype == torch.float32 else 0.01)
+    with pytest.raises(IndexError):
+        kernels.cross_entropies(ours, targets + words)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    def results(threads):
+        torch.set_num_threads(threads)
+        rows, weight = torch.randn(900, 96, requires_grad=True), torch.randn(96, requires_grad=True)
+        normed = kernels.normalise(kernels.drop(rows, 0.1), weight, None, 1e-5, centred=True, dtype=torch.float32)
+        found = plan_attention(Pattern(np.array([100] * 9), CPU))(normed, Heads(2, 0.25, 0.1))
+        return found, torch.autograd.grad(found, rows, torch.randn_like(found))
+
+    usual = torch.get_num_threads()
+    try:
+        torch.testing.assert_close(again(results)(1), again(results)(3), atol=0, rtol=0)
+    finally:
+        torch.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_gives_the_same_on_the_plain_path(family, tmp_path, monkeypatch):
+    def results():
+        logits = our_logits(model, random_pack([50, 17, 3, 30]), random_pack([4, 20, 1, 9], seed=1)).float()
+        gradients = torch.autograd.grad(logits.square().mean(), list(model.parameters()), materialize_grads=True)
+        return logits.detach(), torch.cat([gradient.flatten() for gradient in gradients])
+
+    model, found = both_models(family, tmp_path)[0], []
+    for library in (built("own"), "switched off"):
+        monkeypatch.setattr(calling, "library", lambda library=library: library)
+        found.append(results())
+        with torch.autocast("cpu", torch.bfloat16):
+            found.append(results())
+    for each, tolerance in ((found[0], 2e-5), (found[1], 0.1), (found[3], 0.1)):
+        assert max(float((one - other).norm() / other.norm()) for one, other in zip(each, found[2], strict=True)) < tolerance
+
+
+def test_a_damaged_library_is_built_again_and_a_whole_one_needs_no_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQTUNE_CACHE", str(tmp_path))
+    flags = [*build.flags_for("AVX2"), "-O1"]
+    monkeypatch.setenv("CC", "false")
+    assert build.load(flags) == "false could not build them"
+    monkeypatch.delenv("CC")
+    assert isinstance(build.load(flags), build.Library)
+    monkeypatch.setenv("CC", "false")
+    assert isinstance(build.load(flags), build.Library)
+    [kept] = (tmp_path / "kernels").iterdir()
+    half = kept.read_bytes()[:5000]
+    kept.unlink()  # it is in use
+    kept.write_bytes(half)
+    assert build.load(flags) == "false could not build them"
+
+
+def test_a_machine_with_no_compiler_trains_and_says_why_it_is_slower(tmp_path):
+    command = ["train", write_csv("a.csv", gc_table(40)), "--target", "y", "--steps", "3", "--device", "cpu", "--json"]
+    bare = os.environ | {"PATH": "", "CC": "", "SEQTUNE_CACHE": str(tmp_path / "empty")}
+    done = subprocess.run([sys.executable, "-m", "seqtune", *command], env=bare, capture_output=True, text=True)
+    assert json.loads(done.stdout)["steps"] == 3
+    assert "no C compiler" in " ".join(done.stderr.split())
