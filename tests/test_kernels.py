@@ -193,6 +193,45 @@ def test_norms(each_build, dtype, shape):
 
 
 @DTYPES
+@quickly
+@given(*[st.integers(1, 70) | st.sampled_from([193, 513, 1101])] * 3, st.sampled_from([1, 3]))
+def test_linear_layers(each_build, dtype, rows, inputs, outputs, parts):
+    if dtype == torch.bfloat16 and not kernels.multiplies(dtype):
+        pytest.skip("this build leaves products in bf16 to torch")
+
+    def join(parts):
+        return torch.cat(list(parts)).flip(0) if len(parts) > 1 else parts[0]
+
+    weights = [torch.randn(outputs, inputs) / inputs**0.5 for _ in range(parts)]
+    assert_agree(
+        lambda x, bias, *weights: kernels.linear(x, weights, bias, join, dtype),
+        lambda x, bias, *weights: functional.linear(x, join(weights), bias),
+        [torch.randn(rows, inputs), torch.randn(parts * outputs), *weights],
+        dtype,
+    )
+
+
+def test_gradients_in_place_are_those_of_autograd_and_keep_their_memory(each_build):
+    table, other, unused = (torch.nn.Parameter(torch.randn(50, 20)) for _ in range(3))
+
+    def two_passes(look_up, linear, seed):
+        table.grad = other.grad = None
+        for words in torch.randint(50, (2, 9), generator=torch.Generator().manual_seed(seed)):
+            rows = look_up(table, words)
+            (linear(rows, [table, other]).sin().sum() + linear(rows, [table]).sum() + other.sum()).backward()
+        return [table.grad, other.grad]
+
+    store, places = {}, set()
+    for seed in range(3):
+        expected = two_passes(torch.embedding, lambda rows, weights: rows @ torch.cat(weights).T, seed)
+        with kernels.gradients_in_place(store):
+            found = two_passes(kernels.look_up, lambda *each: kernels.linear(*each, None, torch.cat, torch.float32), seed)
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
+        places.add(table.grad.data_ptr())
+    assert (len(places), unused.grad) == (1, None)
+
+
+@DTYPES
 @pytest.mark.parametrize(("size", "turned"), [(2, 2), (16, 16), (26, 26), (64, 32)])
 def test_rotation(each_build, dtype, size, turned):
     table = rotary.rotation_table(torch.arange(37), rotary.frequencies(turned, 100), 3, size)
@@ -222,10 +261,11 @@ def test_cross_entropy_is_exact_even_for_huge_or_certain_logits(each_build, dtyp
 def test_results_do_not_depend_on_the_number_of_threads():
     def results(threads):
         torch.set_num_threads(threads)
-        rows, weight = torch.randn(900, 96, requires_grad=True), torch.randn(96, requires_grad=True)
+        rows, matrix, weight = (torch.randn(shape, requires_grad=True) for shape in [(900, 96), (96, 96), (96,)])
         normed = kernels.normalise(kernels.drop(rows, 0.1), weight, None, 1e-5, centred=True, dtype=torch.float32)
-        found = plan_attention(Pattern(np.array([100] * 9), CPU))(normed, Heads(2, 0.25, 0.1))
-        return found, torch.autograd.grad(found, rows, torch.randn_like(found))
+        projected = kernels.linear(normed, [matrix], weight, torch.cat, torch.float32)
+        found = plan_attention(Pattern(np.array([100] * 9), CPU))(projected, Heads(2, 0.25, 0.1))
+        return found, torch.autograd.grad(found, [rows, matrix], torch.randn_like(found))
 
     usual = torch.get_num_threads()
     try:

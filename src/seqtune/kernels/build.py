@@ -45,11 +45,9 @@ def library() -> Library | str:
 
 def flags_for(capability: str) -> list[str]:
     """Chosen from the processor's features, so that two runs on one machine agree."""
-    if capability != "AVX512":
-        return _FLAGS
     features = torch.cpu.get_capabilities()
-    extras = {"avx512_bf16": "-mavx512bf16", "sse4a": "-msse4a"}
-    return [*_FLAGS, *_AVX512, *(flag for feature, flag in extras.items() if features.get(feature))]
+    wide = [*_AVX512, *["-mavx512bf16"] * bool(features.get("avx512_bf16"))] if capability == "AVX512" else []
+    return [*_FLAGS, *wide, *["-msse4a"] * bool(features.get("sse4a"))]
 
 
 def load(flags: list[str]) -> Library | str:

@@ -23,6 +23,12 @@ def suits(values: Tensor) -> bool:
     return values.is_cpu and values.dtype in _DTYPES and not torch.compiler.is_compiling() and available()
 
 
+def constant(name: str) -> int:
+    loaded = library()
+    assert isinstance(loaded, Library)
+    return ctypes.c_int64.in_dll(loaded.kernels, name).value
+
+
 def run(kernel: str, items: int, *arguments: Tensor | float | None, threads: int = 0) -> None:
     """`arguments` are the fields of the kernel's struct, in order. Each kind must be that of its field."""
     loaded, codes, values = library(), "", list[float]()

@@ -1,7 +1,7 @@
 """Linear layers that join into one product, and take the faster matrix multiply where torch's default is slow.
 
-On AMD processors with AVX-512, torch's fp32 default (MKL) runs at under half the speed of oneDNN, which torch also
-ships. oneDNN is reached through a private operator, so it is tried once against the default before it is used.
+AMD processors take our own kernel. Without it, those with AVX-512 take oneDNN, which torch ships and which is up to
+twice as fast as its fp32 default (MKL). That is a private operator, so it is tried once before it is used.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqtune import kernels
 from seqtune.runtime.device import cpu_features, uses_avx512
 
 # oneDNN compiles a kernel for each shape and keeps it, so callers round their row counts up to a multiple of this.
@@ -20,6 +21,8 @@ ROW_MULTIPLE = 32
 # Below these sizes its cost for each call outweighs its speed.
 _FEWEST_ROWS = 128
 _NARROWEST = 128
+# Our kernel packs the weights at each call, which the few rows of one step of decoding would not repay.
+_FEWEST_TO_PACK_FOR = 32
 # A GPU's fastest products need a count of outputs that is a multiple of this, which few vocabularies are.
 _OUTPUT_MULTIPLE = 8
 
@@ -73,6 +76,9 @@ def project(
     device = rows.device.type
     cast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
     present = [bias for bias in biases if bias is not None]
+    if _suits_kernel(rows, weights):
+        bias = _prepare(present, join, None) if present else None
+        return kernels.linear(rows, weights, bias, join or _end_to_end, cast or rows.dtype)
     weight, bias = _prepare(weights, join, cast), _prepare(present, join, cast) if present else None
     if torch.compiler.is_compiling():
         return functional.linear(rows, weight, bias)
@@ -89,7 +95,7 @@ def project(
 def filled(rows: Tensor) -> Tensor:
     """Add rows of zeros up to a count that suits oneDNN."""
     filler = -len(rows) % ROW_MULTIPLE
-    if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS:
+    if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS or _kernel_multiplies():
         return rows
     return torch.cat([rows, rows.new_zeros(filler, *rows.shape[1:])])
 
@@ -98,6 +104,16 @@ def coarse_size(count: int, least: int) -> int:
     """Round up to one of four sizes in each doubling, for work on a GPU that is planned anew for each size."""
     step = 1 << max(0, (count - 1).bit_length() - 3)
     return max(least, count + -count % step)
+
+
+def _suits_kernel(rows: Tensor, weights: Sequence[Tensor]) -> bool:
+    if not kernels.suits(rows) or rows.ndim != 2 or weights[0].dtype != torch.float32:
+        return False
+    return len(rows) >= (1 if torch.is_grad_enabled() else _FEWEST_TO_PACK_FOR) and _kernel_multiplies()
+
+
+def _kernel_multiplies() -> bool:
+    return kernels.multiplies(torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32)
 
 
 def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | None) -> Tensor:
@@ -113,7 +129,11 @@ def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | Non
 
 
 def _joined(parts: Sequence[Tensor], join: Join | None) -> Tensor:
-    return parts[0] if len(parts) == 1 else join(parts) if join else torch.cat(list(parts))
+    return parts[0] if len(parts) == 1 else (join or _end_to_end)(parts)
+
+
+def _end_to_end(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts))
 
 
 class OneDnnLinear(torch.autograd.Function):

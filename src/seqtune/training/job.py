@@ -12,6 +12,7 @@ from seqtune.data.examples import Examples
 from seqtune.data.plan import Plan
 from seqtune.errors import UserError
 from seqtune.infer import saved
+from seqtune.kernels import GradientStore
 from seqtune.model.lora import Adapters
 from seqtune.model.network import Headed, Network
 from seqtune.model.speedups import speed_up
@@ -43,6 +44,7 @@ class Job:
     token_budget: int  # halved when memory runs out
     plateau: schedule.Plateau = field(default_factory=schedule.Plateau)
     schedule_shift: int = 0  # where another tool's checkpoint left the schedule, less the steps that it had taken
+    gradient_store: GradientStore = field(default_factory=dict)
 
     def rate(self, step: int, peak: float) -> float:
         done, length = step - 1 + self.schedule_shift, self.plan.steps

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from seqtune.data.plan import micro_batches, share_out
 from seqtune.errors import LostProcess, TrainingError
+from seqtune.kernels import gradients_in_place
 from seqtune.model.linear import fixed_weights
 from seqtune.model.speedups import give_up_replays
 from seqtune.runtime.device import is_out_of_memory
@@ -108,7 +109,7 @@ def _passes(job: Job, step: int, batches: list[Batch], real: int, counts: dict[s
     runtime, group = job.runtime, job.runtime.group
     total, exchanging = torch.zeros((), device=runtime.device), job.parallel.sharded
     try:
-        with nullcontext() if job.parallel.sharded else fixed_weights():
+        with nullcontext() if job.parallel.sharded else _whole_weights(job):
             for index, batch in enumerate(batches):
                 last, keys = index == len(batches) - 1, [step, index, *[group.rank] * (not group.leads)]
                 with seeded(runtime.device, job.recipe.seed, "dropout", *keys), job.parallel.one_pass(last=last):
@@ -130,6 +131,12 @@ def _passes(job: Job, step: int, batches: list[Batch], real: int, counts: dict[s
             raise OutOfMemoryMidExchange(f"Process {group.rank} ran out of memory in step {step:,}.") from error
         return None
     return total
+
+
+@contextmanager
+def _whole_weights(job: Job) -> Iterator[None]:
+    with fixed_weights(), gradients_in_place(job.gradient_store):
+        yield
 
 
 def _make_room(job: Job, step: int, parts: list[np.ndarray]) -> None:

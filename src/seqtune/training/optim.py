@@ -35,6 +35,7 @@ class Verdict:
 class Optimizer(ABC):
     default_eps: ClassVar[float] = 1e-8
     heeds_verdict: ClassVar[bool] = False  # whether its kernel divides and skips. If not, skipped gradients are zeros.
+    divides_on_cpu: ClassVar[bool] = False  # which spares a pass over the gradients
 
     def __init__(self, groups: list[ParameterGroup], settings: OptimizerSettings, runtime: Runtime) -> None:
         self.groups, self.settings, self.runtime = groups, settings, runtime
@@ -55,6 +56,8 @@ class Optimizer(ABC):
                     gradient.masked_fill_(skip, 0.0)
         elif skip:
             return
+        elif divisor != 1 and self.divides_on_cpu:
+            verdict = Verdict(divisor, skip, skip.float(), (~skip).float())
         elif divisor != 1:
             torch._foreach_div_(self.gradients(), float(divisor))
         self.updates += verdict.taken if verdict else 1
@@ -113,7 +116,7 @@ class Optimizer(ABC):
 class Adam(Optimizer):
     """AdamW, or Adam with the decay added to the gradient."""
 
-    heeds_verdict = True
+    heeds_verdict = divides_on_cpu = True
 
     def _update(self, names: list[str], rate: float, decay: float, verdict: Verdict | None) -> None:
         kernel = torch._fused_adamw_ if self.settings.name == "adamw" else torch._fused_adam_

@@ -7,5 +7,6 @@
 
 #include "attention.c"
 #include "cross_entropy.c"
+#include "linear.c"
 #include "norm.c"
 #include "pointwise.c"

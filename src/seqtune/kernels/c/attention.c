@@ -66,7 +66,6 @@ INLINE Matrix take_transposed(Head *head, Part part) {
 }
 
 INLINE void clear(Matrix matrix, Int rows) { memset(matrix.at, 0, round_up(rows, LANES) * matrix.pitch * sizeof(float)); }
-INLINE Int words(Int count, int paired) { return (count + paired) >> paired; }
 
 typedef struct {
     Int query, queries, key, keys;  // the first and how many, of each

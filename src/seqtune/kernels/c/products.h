@@ -2,9 +2,15 @@
 //
 // They work on 32-bit words. A word is one float or, if `paired`, two bf16 that are neighbours in the sum.
 
+#ifdef __SSE4A__  // only AMD has these instructions
+#define AMD 1
+#else
+#define AMD 0
+#endif
+
 // Only AMD's instruction for pairs is faster than two multiplications in fp32.
-#if defined(__AVX512BF16__) && defined(__SSE4A__)
-#define PAIRS 1
+#ifdef __AVX512BF16__
+#define PAIRS AMD
 #else
 #define PAIRS 0
 #endif
@@ -20,6 +26,8 @@ typedef struct {
 INLINE Matrix from(Matrix matrix, Int row, Int column) {
     return (Matrix){matrix.at + row * matrix.pitch + column, matrix.pitch};
 }
+
+INLINE Int words(Int count, int paired) { return (count + paired) >> paired; }
 
 INLINE Vec multiply_add(Vec sum, Vec a, Vec b, int paired) {
 #if PAIRS

@@ -46,6 +46,8 @@ INLINE Ints lane_numbers(void) {
 
 INLINE Ints first_lanes(Int count) { return lane_numbers() < (int32_t)lesser(count, LANES); }
 
+INLINE void fetch(Array array, Int place) { __builtin_prefetch((char *)array.at + place * (array.half ? 2 : 4)); }
+
 // Each lane's nearest bf16, in its lower half.
 INLINE Bits to_halves(Vec values) {
     Bits bits = (Bits)values, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

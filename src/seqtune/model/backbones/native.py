@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from seqtune import kernels
 from seqtune.hub import SAFE_WEIGHTS
 from seqtune.model.attention import Pattern, plan_attention
 from seqtune.model.backbones.base import Backbone, Decoding
@@ -22,9 +23,14 @@ from seqtune.model.stack import Stack
 from seqtune.model.weights import write_weights
 
 _LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+_LARGE_TABLE = 2**18
 
 
 class Embedding(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        large = self.num_embeddings * self.embedding_dim >= _LARGE_TABLE and self.padding_idx is None
+        return kernels.look_up(self.weight, input) if large and kernels.suits(self.weight) else super().forward(input)
+
     def reset_parameters(self) -> None:
         """Every table is loaded or drawn by its model, so torch's own draw would only cost time."""
 
