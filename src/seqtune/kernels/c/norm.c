@@ -12,19 +12,19 @@ KERNEL(normalise, Norm) {
     const Norm a = *arguments;
     FOR_OWN_ROWS(a.rows, row) {
         Vec sum = all(0), squares = all(0);
-        if (a.centred) ALONG(a.rows, row) sum += get(a.values, place, left);
+        if (a.centred) ALONG(a.rows, row, sum += get(a.values, place, left));
         float mean = sum_of(sum) / a.rows.width;
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec apart = choose(first_lanes(left), get(a.values, place, left) - mean, all(0));
             squares += apart * apart;
-        }
+        });
         float factor = 1 / __builtin_sqrtf(sum_of(squares) / a.rows.width + (float)a.eps);
         ((float *)a.moments.at)[2 * row] = mean;
         ((float *)a.moments.at)[2 * row + 1] = factor;
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec scaled = (get(a.values, place, left) - mean) * factor * get(a.weight, column, left);
             put(a.output, place, left, a.bias.at ? scaled + get(a.bias, column, left) : scaled);
-        }
+        });
     }
 }
 
@@ -43,18 +43,18 @@ KERNEL(normalise_backward, NormBackward) {
     FOR_OWN_ROWS(a.rows, row) {
         float mean = ((float *)a.moments.at)[2 * row], factor = ((float *)a.moments.at)[2 * row + 1];
         Vec sum = all(0), aligned = all(0);
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec grad = get(a.output_grad, place, left), weight = get(a.weight, column, left);
             Vec along = grad * (get(a.values, place, left) - mean) * factor;
             sum += grad * weight;
             aligned += along * weight;
             put(of_weight, column, left, get(of_weight, column, left) + along);
             put(of_bias, column, left, get(of_bias, column, left) + grad);
-        }
+        });
         float shift = a.centred ? sum_of(sum) / width : 0, tilt = sum_of(aligned) / width * factor;
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec grad = get(a.output_grad, place, left) * get(a.weight, column, left);
             put(a.values_grad, place, left, (grad - shift - (get(a.values, place, left) - mean) * tilt) * factor);
-        }
+        });
     }
 }

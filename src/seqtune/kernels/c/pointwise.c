@@ -10,11 +10,11 @@ KERNEL(drop, Drop) {
     const Drop a = *arguments;
     FOR_OWN_ROWS(a.rows, row) {
         uint32_t key = stream_key(a.dropout, row);
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec values = get(a.values, place, left);
             if (a.dropout.threshold) values *= kept(a.dropout, key, column);
             put(a.output, place, left, a.residual.at ? values + get(a.residual, place, left) : values);
-        }
+        });
     }
 }
 
@@ -48,16 +48,22 @@ typedef struct {
     Int kind;
 } Activate;
 
-KERNEL(activate, Activate) {
-    const Activate a = *arguments;
+INLINE void activate_as(const Activate a, Int item, Int kind, int slope) {
     FOR_OWN_ROWS(a.rows, row) {
         uint32_t key = stream_key(a.dropout, row);
-        ALONG(a.rows, row) {
+        ALONG(a.rows, row, {
             Vec x = get(a.values, place, left);
-            x = a.output_grad.at ? activated(x, a.kind, 1) * get(a.output_grad, place, left) : activated(x, a.kind, 0);
+            x = slope ? activated(x, kind, 1) * get(a.output_grad, place, left) : activated(x, kind, 0);
             put(a.output, place, left, a.dropout.threshold ? x * kept(a.dropout, key, column) : x);
-        }
+        });
     }
+}
+
+KERNEL(activate, Activate) {
+    const Activate *a = arguments;
+    if (a->kind != GELU) activate_as(*a, item, a->kind, !!a->output_grad.at);
+    else if (a->output_grad.at) activate_as(*a, item, GELU, 1);
+    else activate_as(*a, item, GELU, 0);
 }
 
 typedef struct {

@@ -37,6 +37,12 @@ typedef struct {
 
 #define FOR_OWN_ROWS(rows, row) \
     for (Int row = item * rows.each; row < lesser(rows.count, (item + 1) * rows.each); row++)
-// `left` counts the row's values from `column` on, and `place` is the index in the whole matrix.
-#define ALONG(rows, row) \
-    for (Int column = 0, left = rows.width, place = row * rows.width; left > 0; column += LANES, place += LANES, left -= LANES)
+
+// Do something for each vector of a row. It has `left` values from `column` on, at `place` in the whole matrix.
+// The statement is compiled twice, since whole vectors need no masks.
+#define ALONG(rows, row, ...)                                                       \
+    do {                                                                            \
+        Int column = 0, place = row * rows.width, left = LANES;                     \
+        for (; column + LANES <= rows.width; column += LANES, place += LANES) { __VA_ARGS__; } \
+        if ((left = rows.width - column)) { __VA_ARGS__; }                          \
+    } while (0)
