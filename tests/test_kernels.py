@@ -133,6 +133,16 @@ def test_attention_equals_dense_attention(each_build, dtype, kind, shapes, size,
     assert_agree(again(ours), dense, inputs, dtype)
 
 
+@pytest.mark.parametrize("rate", [0.02, 0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(each_build, rate):
+    results = torch.stack([kernels.drop(torch.ones(701, 699), rate) for _ in range(2)])
+    dropped = (results == 0).float()
+    assert float(dropped.mean()) == pytest.approx(rate, abs=0.002)
+    assert float(results.mean()) == pytest.approx(1, abs=0.004)
+    for axis in range(3):
+        assert float((dropped * dropped.roll(1, axis)).mean()) == pytest.approx(rate**2, abs=0.002)
+
+
 def test_attention_dropout_is_independent_between_queries_keys_heads_and_sequences(each_build):
     masks = attention_masks(Pattern(np.array([300, 300]), CPU), Heads(2, 1.0, 0.2))[:, :, :300]
     dropped = (masks == 0).float().view(2, 2, 300, 300)
@@ -225,7 +235,9 @@ def test_gradients_in_place_are_those_of_autograd_and_keep_their_memory(each_bui
     for seed in range(3):
         expected = two_passes(torch.embedding, lambda rows, weights: rows @ torch.cat(weights).T, seed)
         with kernels.gradients_in_place(store):
-            found = two_passes(kernels.look_up, lambda *each: kernels.linear(*each, None, torch.cat, torch.float32), seed)
+            found = two_passes(
+                kernels.look_up, lambda *each: kernels.linear(*each, None, torch.cat, torch.float32), seed
+            )
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
         places.add(table.grad.data_ptr())
     assert (len(places), unused.grad) == (1, None)
@@ -253,7 +265,9 @@ def test_cross_entropy_is_exact_even_for_huge_or_certain_logits(each_build, dtyp
     found, expected = kernels.cross_entropies(ours, targets), functional.cross_entropy(exact, targets, reduction="none")
     (found + expected).mean().backward()
     torch.testing.assert_close(found.double(), expected, atol=1e-6, rtol=1e-6)
-    torch.testing.assert_close(ours.grad.double(), exact.grad, atol=1e-14, rtol=1e-5 if dtype == torch.float32 else 0.01)
+    torch.testing.assert_close(
+        ours.grad.double(), exact.grad, atol=1e-14, rtol=1e-5 if dtype == torch.float32 else 0.01
+    )
     with pytest.raises(IndexError):
         kernels.cross_entropies(ours, targets + words)
 
@@ -288,7 +302,10 @@ def test_every_family_gives_the_same_on_the_plain_path(family, tmp_path, monkeyp
         with torch.autocast("cpu", torch.bfloat16):
             found.append(results())
     for each, tolerance in ((found[0], 2e-5), (found[1], 0.1), (found[3], 0.1)):
-        assert max(float((one - other).norm() / other.norm()) for one, other in zip(each, found[2], strict=True)) < tolerance
+        assert (
+            max(float((one - other).norm() / other.norm()) for one, other in zip(each, found[2], strict=True))
+            < tolerance
+        )
 
 
 def test_a_damaged_library_is_built_again_and_a_whole_one_needs_no_compiler(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tiny_models import new_model, random_pack
 from torch.nn import functional
 
+from seqtune.kernels import calling
 from seqtune.model import cross_entropy, linear
 from seqtune.model.attention import Heads, Pattern, plan_attention
 from seqtune.model.attention.blocks import GatheredBlocks
@@ -15,6 +16,14 @@ from seqtune.model.dropout import add_dropped, dropout
 from seqtune.model.stem import ConvolutionStem
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _plain_path():
+    """test_kernels.py has the other."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calling, "library", lambda: "switched off")
+        yield
 
 
 def dense_attention(query, key, value, seen):

@@ -43,7 +43,13 @@ class Spans:
 
 
 def attend(
-    projected: Tensor, key_value: Tensor | None, bias: Tensor | None, spans: Spans, heads: int, scale: float, rate: float
+    projected: Tensor,
+    key_value: Tensor | None,
+    bias: Tensor | None,
+    spans: Spans,
+    heads: int,
+    scale: float,
+    rate: float,
 ) -> Tensor:
     """`bias` is (heads, 2 * reach), by query position less key position, from -reach."""
     keys = projected if key_value is None else key_value

@@ -52,7 +52,12 @@ class _Linear(torch.autograd.Function):
         if of_rows is not None:
             _multiply(_paired(grad), _joined(weights, ctx.join), _whole(of_rows), (count, inputs, outputs))
         if rows is None:
-            return of_rows, grad.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None, None, *[None] * len(weights)
+            return (
+                of_rows,
+                grad.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None,
+                None,
+                *[None] * len(weights),
+            )
         of_bias = grad.new_empty(outputs, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         targets, add, returned = gradient_targets(ctx.weights)
         out, shape = _joined(targets, ctx.join), (outputs, inputs, count)
@@ -96,7 +101,9 @@ def _multiply(
     assert left[0] is not None
     (rows, columns, _), threads, panel = shape, torch.get_num_threads(), constant("panel_columns")
     rows_each, columns_each = _item_shape(rows, columns, panel, threads, left_transposed)
-    room = torch.empty(threads, _DEPTH * panel + rows_each * (1 + (_DEPTH if left_transposed else panel)), dtype=torch.float32)
+    room = torch.empty(
+        threads, _DEPTH * panel + rows_each * (1 + (_DEPTH if left_transposed else panel)), dtype=torch.float32
+    )
     run(
         "multiply",
         -(-rows // rows_each) * -(-columns // columns_each),

@@ -11,7 +11,9 @@ class LayerNorm(nn.LayerNorm):
         """`for_product` says that only linear layers read the result, so it may come in their precision."""
         if not kernels.suits(input):
             return super().forward(input)
-        return kernels.normalise(input, self.weight, self.bias, self.eps, centred=True, dtype=_dtype(input, for_product))
+        return kernels.normalise(
+            input, self.weight, self.bias, self.eps, centred=True, dtype=_dtype(input, for_product)
+        )
 
 
 class RmsNorm(nn.RMSNorm):

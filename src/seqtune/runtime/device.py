@@ -14,10 +14,12 @@ from seqtune import kernels
 from seqtune.errors import UserError, plural
 from seqtune.recipe import RuntimeSettings
 from seqtune.runtime.group import ALONE, Group
+from seqtune.runtime.memory import keeping_freed_memory
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-# Below this width the products are too small for bf16 to win back its casts on a CPU.
+# On a CPU, bf16 gains little unless the layers are this wide, or a language head has this many weights.
 _NARROWEST_FOR_CPU_BF16 = 256
+_SMALLEST_HEAD_FOR_CPU_BF16 = 2**20
 _TINY_WIDTH = 64
 # A CPU is fastest when one layer's activations stay in its cache.
 _CPU_ACTIVATIONS = 2**19
@@ -53,7 +55,7 @@ class Runtime:
         with_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
         torch.backends.cuda.enable_cudnn_sdp(False)
         try:
-            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+            with torch.cuda.device(self.device) if self.device.type == "cuda" else keeping_freed_memory():
                 yield
         finally:
             torch.set_num_threads(threads)
@@ -78,8 +80,8 @@ def choose_runtime(
     device = choose_device(settings.device, group)
     precision = settings.precision
     if precision == "auto":
-        on_cpu = device.type == "cpu"
-        pays = has_fast_bf16(device) and (not on_cpu or (training and width >= _NARROWEST_FOR_CPU_BF16))
+        large = width >= _NARROWEST_FOR_CPU_BF16 or width * vocabulary >= _SMALLEST_HEAD_FOR_CPU_BF16
+        pays = has_fast_bf16(device) and (device.type != "cpu" or (training and large))
         precision = "bf16" if pays else "fp32"
     elif precision == "bf16" and device.type == "cuda" and not has_fast_bf16(device):
         raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Use --precision fp16 or fp32.")

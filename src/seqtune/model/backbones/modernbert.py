@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqtune.model import rotary
 from seqtune.model.attention import Pattern, plan_attention
