@@ -39,18 +39,21 @@ def probe(device: str, precisions: list[str]) -> dict[str, Any]:
 def _best_rate(device: str, precision: str) -> float:
     import torch
 
+    from seqtune import kernels
     from seqtune.model.linear import OneDnnLinear, onednn_works
 
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
-    kernels = [
+    products = [
         torch.nn.functional.linear,
         *[OneDnnLinear.apply] * (device == "cpu" and precision == "fp32" and onednn_works()),
     ]
     wait, rates = torch.cuda.synchronize if device == "cuda" else lambda: None, []
     for count, inputs, outputs in _SHAPES[device]:
         rows, weight = (torch.randn(size, inputs, device=device, dtype=dtype) for size in (count, outputs))
-        for kernel in kernels:
-            rates.append(2 * count * inputs * outputs / _least_seconds(partial(kernel, rows, weight, None), wait))
+        works = [partial(product, rows, weight, None) for product in products]
+        if device == "cpu" and kernels.multiplies(dtype):
+            works.append(partial(kernels.linear, rows, [weight.float()], None, torch.cat, dtype))
+        rates += [2 * count * inputs * outputs / _least_seconds(work, wait) for work in works]
     return max(rates)
 
 

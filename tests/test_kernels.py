@@ -1,11 +1,9 @@
 """The compiled kernels, in each build that this processor can run, against torch in fp64 and against the plain path."""
 
-import json
-import os
 import shutil
-import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -222,7 +220,7 @@ def test_linear_layers(each_build, dtype, rows, inputs, outputs, parts):
 
 
 def test_gradients_in_place_are_those_of_autograd_and_keep_their_memory(each_build):
-    table, other, unused = (torch.nn.Parameter(torch.randn(50, 20)) for _ in range(3))
+    table, other = (torch.nn.Parameter(torch.randn(50, 20)) for _ in range(2))
 
     def two_passes(look_up, linear, seed):
         table.grad = other.grad = None
@@ -240,7 +238,7 @@ def test_gradients_in_place_are_those_of_autograd_and_keep_their_memory(each_bui
             )
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
         places.add(table.grad.data_ptr())
-    assert (len(places), unused.grad) == (1, None)
+    assert places == {store[table].data_ptr()}
 
 
 @DTYPES
@@ -308,25 +306,38 @@ def test_every_family_gives_the_same_on_the_plain_path(family, tmp_path, monkeyp
         )
 
 
-def test_a_damaged_library_is_built_again_and_a_whole_one_needs_no_compiler(tmp_path, monkeypatch):
-    monkeypatch.setenv("SEQTUNE_CACHE", str(tmp_path))
-    flags = [*build.flags_for("AVX2"), "-O1"]
-    monkeypatch.setenv("CC", "false")
-    assert build.load(flags) == "false could not build them"
-    monkeypatch.delenv("CC")
-    assert isinstance(build.load(flags), build.Library)
-    monkeypatch.setenv("CC", "false")
-    assert isinstance(build.load(flags), build.Library)
+def test_a_library_is_kept_where_it_can_be_and_is_not_loaded_once_damaged(tmp_path, monkeypatch):
+    def load(compiler):
+        monkeypatch.setenv("CC", compiler)
+        return build.load([*build.flags_for("AVX2"), "-O0", "-mavx512bf16"])
+
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(build, "_folders", lambda: [tmp_path / "file" / "unwritable", tmp_path / "kernels"])
+    assert load("false") == "false could not build them"
+    # An old compiler, which also makes this quick.
+    Path("old").write_text(
+        'case "$*" in *-mavx512bf16*) echo "unknown: -mavx512bf16" >&2; exit 1;; esac\n'
+        'while [ "$1" != -o ]; do shift; done; echo "int run;" | cc -shared -x c - -o "$2"'
+    )
+    assert isinstance(load("sh old"), build.Library)
+    assert isinstance(load("false"), build.Library)
     [kept] = (tmp_path / "kernels").iterdir()
     half = kept.read_bytes()[:5000]
     kept.unlink()  # it is in use
     kept.write_bytes(half)
-    assert build.load(flags) == "false could not build them"
+    assert load("false") == "false could not build them"
 
 
-def test_a_machine_with_no_compiler_trains_and_says_why_it_is_slower(tmp_path):
-    command = ["train", write_csv("a.csv", gc_table(40)), "--target", "y", "--steps", "3", "--device", "cpu", "--json"]
-    bare = os.environ | {"PATH": "", "CC": "", "SEQTUNE_CACHE": str(tmp_path / "empty")}
-    done = subprocess.run([sys.executable, "-m", "seqtune", *command], env=bare, capture_output=True, text=True)
-    assert json.loads(done.stdout)["steps"] == 3
-    assert "no C compiler" in " ".join(done.stderr.split())
+def test_a_machine_with_no_compiler_trains_to_the_same_result_and_says_why_it_is_slower(cli, tmp_path, monkeypatch):
+    flags = "--target y --steps 5 --dropout 0 --device cpu --no-baselines --json"
+    command = ["train", write_csv("a.csv", gc_table(40)), *flags.split()]
+    fused = cli(*command, "--out", "fused")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(build, "_folders", lambda: [tmp_path])
+    reason = build.library.__wrapped__()
+    for module in (calling, kernels):
+        monkeypatch.setattr(module, "library", lambda: reason)
+    plain = cli(*command, "--out", "plain")
+    assert ["no C compiler" in " ".join(each.err.split()) for each in (fused, plain)] == [False, True]
+    assert plain.json["metrics"]["test"]["mse"] == pytest.approx(fused.json["metrics"]["test"]["mse"], rel=1e-3)

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -20,8 +21,9 @@ from seqtune.data.corpus.cache import cache_folder
 
 SWITCH = "SEQTUNE_KERNELS"
 _SOURCES = Path(__file__).with_name("c")
-_FLAGS = ["-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-mavx2", "-mfma"]
+_FLAGS = ["-std=gnu11", "-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-mavx2", "-mfma"]
 _AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+_BF16 = "-mavx512bf16"
 _LONGEST_COMPILATION = 300
 _DIGEST_BYTES = 32
 
@@ -46,7 +48,7 @@ def library() -> Library | str:
 def flags_for(capability: str) -> list[str]:
     """Chosen from the processor's features, so that two runs on one machine agree."""
     features = torch.cpu.get_capabilities()
-    wide = [*_AVX512, *["-mavx512bf16"] * bool(features.get("avx512_bf16"))] if capability == "AVX512" else []
+    wide = [*_AVX512, *[_BF16] * bool(features.get("avx512_bf16"))] if capability == "AVX512" else []
     return [*_FLAGS, *wide, *["-msse4a"] * bool(features.get("sse4a"))]
 
 
@@ -56,33 +58,46 @@ def load(flags: list[str]) -> Library | str:
     except (AttributeError, OSError):
         return "this torch has no OpenMP"
     sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]")))
-    key = hashlib.sha256(sources + repr((flags, platform.libc_ver())).encode()).hexdigest()[:24]
-    kept = cache_folder("kernels") / f"{key}.so"
-    with suppress(OSError):
-        if _is_whole(kept.read_bytes()):
-            return Library(ctypes.CDLL(str(kept)), parallel)
+    name = hashlib.sha256(sources + repr((flags, platform.libc_ver())).encode()).hexdigest()[:24] + ".so"
+    for folder in _folders():
+        with suppress(OSError):
+            if _is_whole((folder / name).read_bytes()):
+                return Library(ctypes.CDLL(str(folder / name)), parallel)
     if not (compiler := _compiler()):
         return "no C compiler was found"
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            built = Path(folder, kept.name)
-            command = [*compiler, *flags, str(_SOURCES / "all.c"), "-o", str(built), "-lm"]
-            subprocess.run(command, check=True, capture_output=True, timeout=_LONGEST_COMPILATION)
-            with suppress(OSError):  # a cache that cannot be written only costs time
-                return Library(ctypes.CDLL(str(_keep(built.read_bytes(), kept))), parallel)
+        with tempfile.TemporaryDirectory() as scratch:
+            built = _compile(compiler, flags, Path(scratch, name))
+            for folder in _folders():
+                with suppress(OSError):
+                    return Library(ctypes.CDLL(str(_keep(built.read_bytes(), folder / name))), parallel)
             return Library(ctypes.CDLL(str(built)), parallel)
     except (OSError, subprocess.SubprocessError):
         return f"{compiler[0]} could not build them"
+
+
+def _folders() -> list[Path]:
+    """Beside the bytecode it serves every user of an installation, and outlasts a job's home folder."""
+    return [Path(__file__).with_name("__pycache__"), cache_folder("kernels")]
 
 
 def _compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "")) or [name for name in ("cc", "gcc", "clang") if shutil.which(name)][:1]
 
 
+def _compile(compiler: list[str], flags: list[str], path: Path) -> Path:
+    command = [*compiler, *flags, str(_SOURCES / "all.c"), "-o", str(path), "-lm"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_COMPILATION)
+    if done.returncode and _BF16.encode() in done.stderr and _BF16 in flags:  # GCC has it from version 10
+        return _compile(compiler, [flag for flag in flags if flag != _BF16], path)
+    done.check_returncode()
+    return path
+
+
 def _keep(content: bytes, path: Path) -> Path:
     """Loading a damaged library would kill the process, so it ends in a checksum, which the loader ignores."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{platform.node()}-{os.getpid()}")
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
         draft.write_bytes(content + hashlib.sha256(content).digest())
         return draft.replace(path)

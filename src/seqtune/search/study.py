@@ -108,11 +108,11 @@ def _journal(path: Path, lock: BaseFileLock) -> optuna.storages.BaseStorage:
 
 def _database(url: str) -> optuna.storages.BaseStorage:
     # Hosts that start together race to make the tables.
-    for tries_left in (2, 1, 0):
+    for pause in (0.2, 0.4, 0.8, 1.6, 0):
         try:
             return optuna.storages.RDBStorage(url)
         except Exception as error:  # each driver has errors of its own
             reason = str(error.__cause__ or error).replace(url, "the URL").partition("\n")[0]
-            time.sleep(0.2 * tries_left)
+            time.sleep(pause)
     fix = "Give a URL such as postgresql://user@host/database or sqlite:///search.db, and install its driver."
     raise UserError(f"Cannot use search.storage: {quote(reason, 200)}.", fix)

@@ -65,15 +65,17 @@ INLINE Matrix take_transposed(Head *head, Part part) {
     return take(head, part.columns, round_up(part.rows, LANES) | LANES);
 }
 
-INLINE void clear(Matrix matrix, Int rows) { memset(matrix.at, 0, round_up(rows, LANES) * matrix.pitch * sizeof(float)); }
+INLINE void clear(Matrix matrix, Int rows) {
+    memset(matrix.at, 0, round_up(rows, LANES) * matrix.pitch * sizeof(float));
+}
 
 typedef struct {
     Int query, queries, key, keys;  // the first and how many, of each
 } Block;
 
-#define FOR_KEY_BLOCKS(head, block, first_query)                                                          \
-    for (Block block = {first_query, lesser(QUERIES, head.query.rows - first_query),                      \
-                        greater(0, first_query - head.before) & -ROW_MULTIPLE};                           \
+#define FOR_KEY_BLOCKS(head, block, first_query)                                                                       \
+    for (Block block = {first_query, lesser(QUERIES, head.query.rows - first_query),                                   \
+                        greater(0, first_query - head.before) & -ROW_MULTIPLE};                                        \
          (block.keys = lesser(KEYS, lesser(head.key.rows, block.query + block.queries + head.after) - block.key)) > 0; \
          block.key += KEYS)
 
@@ -116,7 +118,8 @@ INLINE void forward(Head head, int paired) {
     Int size = head.query.columns;
     float scale = head.scale * LOG2_E;
     Matrix query_t = take_transposed(&head, head.query), key_t = take_transposed(&head, head.key);
-    Matrix value = take_upright(&head, head.value), mixed = take(&head, QUERIES, size), scores = take(&head, KEYS, QUERIES);
+    Matrix value = take_upright(&head, head.value), mixed = take(&head, QUERIES, size),
+           scores = take(&head, KEYS, QUERIES);
     pack(head.query, none, query_t, paired);
     pack(head.key, none, key_t, paired);
     pack(head.value, value, none, paired);
@@ -126,8 +129,9 @@ INLINE void forward(Head head, int paired) {
         float tops[QUERIES], sums[QUERIES], factors[QUERIES];
         for (Int lane = 0; lane < QUERIES; lane += LANES) AT(tops + lane) = all(-3e38f), AT(sums + lane) = all(0);
         int begun = 0;
-        FOR_KEY_BLOCKS(head, block, first) {
-            by_transpose(scores, from(key_t, 0, block.key), from(query_t, 0, first), block.keys, count, size, 0, paired);
+        FOR_KEY_BLOCKS (head, block, first) {
+            by_transpose(scores, from(key_t, 0, block.key), from(query_t, 0, first), block.keys, count, size, 0,
+                         paired);
             adjust(&head, block, scores);
             for (Int lane = 0; lane < count; lane += LANES) {
                 float *score = scores.at + lane;
@@ -214,16 +218,19 @@ INLINE void backward(Head head, const Attention *a, int paired) {
         float projections[QUERIES];
         project_gradients(head.output, output_grad, first, count, projections);
         clear(query_grad, count);
-        FOR_KEY_BLOCKS(head, block, first) {
-            by_transpose(scores, from(key_t, 0, block.key), from(query_t, 0, first), block.keys, count, size, 0, paired);
-            by_transpose(slopes, from(value_t, 0, block.key), from(grad_t, 0, first), block.keys, count, size, 0, paired);
+        FOR_KEY_BLOCKS (head, block, first) {
+            by_transpose(scores, from(key_t, 0, block.key), from(query_t, 0, first), block.keys, count, size, 0,
+                         paired);
+            by_transpose(slopes, from(value_t, 0, block.key), from(grad_t, 0, first), block.keys, count, size, 0,
+                         paired);
             adjust(&head, block, scores);
             for (Int lane = 0; lane < count; lane += LANES) {
-                Vec log_sum = choose(first_lanes(count - lane), get(head.log_sums, first + lane, count - lane), all(INFINITE));
+                Vec log_sum =
+                    choose(first_lanes(count - lane), get(head.log_sums, first + lane, count - lane), all(INFINITE));
                 Vec projection = AT(projections + lane);
                 for (Int row = 0; row < round_up(block.keys, ROW_MULTIPLE); row += 2) {
                     Vec weight[2], slope[2];
-                    UNROLLED for (int n = 0; n < 2; n++) {
+                    UNROLLED_FOR (int n = 0; n < 2; n++) {
                         Vec whole = two_to(AT(scores.at + (row + n) * QUERIES + lane) * scale - log_sum, paired);
                         weight[n] = head.dropout.threshold ? whole * kept_weights(&head, block, row + n, lane) : whole;
                         slope[n] = weight[n] * AT(slopes.at + (row + n) * QUERIES + lane) - whole * projection;
@@ -234,8 +241,10 @@ INLINE void backward(Head head, const Attention *a, int paired) {
                     if (paired) AT(slopes.at + row / 2 * QUERIES + lane) = in_pairs(slope[0], slope[1]);
                 }
             }
-            add_by_block(from(value_grad, block.key, 0), weight_rows, from(grad, first >> paired, 0), block.keys, size, count, paired);
-            add_by_block(from(key_grad, block.key, 0), slope_rows, from(query, first >> paired, 0), block.keys, size, count, paired);
+            add_by_block(from(value_grad, block.key, 0), weight_rows, from(grad, first >> paired, 0), block.keys, size,
+                         count, paired);
+            add_by_block(from(key_grad, block.key, 0), slope_rows, from(query, first >> paired, 0), block.keys, size,
+                         count, paired);
             by_transpose(query_grad, slopes, from(key, block.key >> paired, 0), count, size, block.keys, 1, paired);
         }
         unpack(within(a->queries_grad, head.query), first, count, query_grad, &head.scale, 0);

@@ -8,7 +8,7 @@ typedef struct {
 
 KERNEL(cross_entropy, CrossEntropy) {
     const CrossEntropy a = *arguments;
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         Int target = ((Int *)a.targets.at)[row];
         Vec tops = all(-INFINITE), sum = all(0);
         ALONG(a.rows, row, tops = larger(tops, choose(first_lanes(left), get(a.logits, place, left), tops)));
@@ -27,11 +27,12 @@ KERNEL(cross_entropy, CrossEntropy) {
 
 KERNEL(cross_entropy_backward, CrossEntropy) {
     const CrossEntropy a = *arguments;
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         Int target = row * a.rows.width + ((Int *)a.targets.at)[row];
         float top = ((float *)a.sums.at)[2 * row], others = ((float *)a.sums.at)[2 * row + 1];
         float factor = ((float *)a.losses.at)[row] / (others + __builtin_expf(get(a.logits, target, 1)[0] - top));
-        ALONG(a.rows, row, put(a.logits_grad, place, left, two_to((get(a.logits, place, left) - top) * LOG2_E, 0) * factor));
+        ALONG(a.rows, row,
+              put(a.logits_grad, place, left, two_to((get(a.logits, place, left) - top) * LOG2_E, 0) * factor));
         // Taking one from its probability would lose the gradient of a token that is nearly certain.
         put(a.logits_grad, target, 1, all(-others * factor));
     }

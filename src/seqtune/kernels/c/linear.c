@@ -6,7 +6,7 @@
 #define TILE_VECTORS (LANES / 4)
 #define PANEL (TILE_VECTORS * LANES)
 #define STRIP (3 * LANES)  // whole tiles and whole vectors
-#define DEPTH 512  // words
+#define DEPTH 512          // words
 
 // A matrix, or with `addresses` the fp32 rows of several, in any order.
 typedef struct {
@@ -37,7 +37,7 @@ INLINE void pack_upright(float *to, int vectors, Operand source, Range ks, Range
         Array first = row_of(source, ks.first + k), second = row_of(source, ks.first + k + has_second);
         Array ahead = row_of(source, ks.first + lesser(k + 16, ks.count - 1));
         Array second_ahead = row_of(source, ks.first + lesser(k + 17, ks.count - 1));
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        UNROLLED_FOR (int v = 0; v < vectors; v++) {
             Int place = ns.first + v * LANES, left = greater(0, ns.count - v * LANES);
             fetch(ahead, place);
             if (paired) fetch(second_ahead, place);
@@ -46,7 +46,8 @@ INLINE void pack_upright(float *to, int vectors, Operand source, Range ks, Range
             totals[v] += one + other;
         }
     }
-    UNROLLED for (int v = 0; v < vectors; v++) if (sums) AT(sums + v * LANES) += totals[v];
+    UNROLLED_FOR (int v = 0; v < vectors; v++)
+        if (sums) AT(sums + v * LANES) += totals[v];
 }
 
 // to[k][n] = source[n][k]
@@ -69,21 +70,24 @@ INLINE void pack_turned(float *to, Operand source, Range ks, Range ns, int paire
     }
 }
 
-INLINE void multiply_tile(float *found, const float *left[TILE_ROWS], Int step, const float *panel, Int depth, int paired) {
+INLINE void multiply_tile(float *found, const float *left[TILE_ROWS], Int step, const float *panel, Int depth,
+                          int paired) {
     Vec sums[TILE_ROWS * TILE_VECTORS];
-    UNROLLED for (int row = 0; row < TILE_ROWS; row++)
+    UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) sums[row * TILE_VECTORS + v] = all(0);
     Int k = 0;
     do {
-        UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
+        UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++) {
             Vec factor = all(left[row][k]), *own = sums + row * TILE_VECTORS;
-            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) own[v] = multiply_add(own[v], AT(panel + v * LANES), factor, paired);
+            UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+                own[v] = multiply_add(own[v], AT(panel + v * LANES), factor, paired);
         }
         k += step;
         panel += PANEL;
     } while (--depth);
-    UNROLLED for (int row = 0; row < TILE_ROWS; row++)
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) AT(found + row * PANEL + v * LANES) = sums[row * TILE_VECTORS + v];
+    UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) AT(found + row * PANEL + v * LANES) =
+            sums[row * TILE_VECTORS + v];
 }
 
 INLINE void multiply_block(const Multiply *a, Range rows, Range columns, float *room, int paired) {
@@ -135,8 +139,10 @@ INLINE void multiply_block(const Multiply *a, Range rows, Range columns, float *
 // out = or += left @ right + bias. `rows_each` is a multiple of STRIP, and `columns_each` of PANEL.
 KERNEL(multiply, Multiply) {
     const Multiply a = *arguments;
-    Int across = (a.columns - 1) / a.columns_each + 1, row = item / across * a.rows_each, column = item % across * a.columns_each;
-    Range rows = {row, lesser(a.rows_each, a.rows - row)}, columns = {column, lesser(a.columns_each, a.columns - column)};
+    Int across = (a.columns - 1) / a.columns_each + 1, row = item / across * a.rows_each,
+        column = item % across * a.columns_each;
+    Range rows = {row, lesser(a.rows_each, a.rows - row)},
+          columns = {column, lesser(a.columns_each, a.columns - column)};
     float *room = (float *)a.room.at + thread * a.room_each;
     if (PAIRS && a.paired) multiply_block(&a, rows, columns, room, 1);
     else multiply_block(&a, rows, columns, room, 0);

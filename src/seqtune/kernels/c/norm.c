@@ -10,7 +10,7 @@ typedef struct {
 
 KERNEL(normalise, Norm) {
     const Norm a = *arguments;
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         Vec sum = all(0), squares = all(0);
         if (a.centred) ALONG(a.rows, row, sum += get(a.values, place, left));
         float mean = sum_of(sum) / a.rows.width;
@@ -40,7 +40,7 @@ KERNEL(normalise_backward, NormBackward) {
     Int width = a.rows.width;
     Array of_weight = {(float *)a.shares.at + 2 * item * width, 0}, of_bias = {(float *)of_weight.at + width, 0};
     memset(of_weight.at, 0, 2 * width * sizeof(float));
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         float mean = ((float *)a.moments.at)[2 * row], factor = ((float *)a.moments.at)[2 * row + 1];
         Vec sum = all(0), aligned = all(0);
         ALONG(a.rows, row, {

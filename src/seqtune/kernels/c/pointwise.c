@@ -8,7 +8,7 @@ typedef struct {
 
 KERNEL(drop, Drop) {
     const Drop a = *arguments;
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         uint32_t key = stream_key(a.dropout, row);
         ALONG(a.rows, row, {
             Vec values = get(a.values, place, left);
@@ -36,7 +36,8 @@ INLINE Vec activated(Vec x, Int kind, int slope) {
         return gated(x, x * (1.59576912f + 0.0713548163f * x * x), 1.59576912f + 0.214064449f * x * x, slope);
     // The normal distribution's tail, to 8e-8: formula 26.2.17 of Abramowitz and Stegun.
     Vec density = 0.39894228f * two_to(x * x * (-LOG2_E / 2), 0), t = 1 / (1 + 0.2316419f * larger(-x, x));
-    Vec tail = density * t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    Vec tail =
+        density * t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
     Vec below = choose(x > 0, 1 - tail, tail);
     return slope ? below + x * density : x * below;
 }
@@ -49,7 +50,7 @@ typedef struct {
 } Activate;
 
 INLINE void activate_as(const Activate a, Int item, Int kind, int slope) {
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         uint32_t key = stream_key(a.dropout, row);
         ALONG(a.rows, row, {
             Vec x = get(a.values, place, left);
@@ -77,7 +78,7 @@ KERNEL(rotate, Rotate) {
     const Rotate a = *arguments;
     Int size = a.head_size, part_width = a.rows.width / 3;
     Ints first_of_pair = (lane_numbers() & 1) == 0;
-    FOR_OWN_ROWS(a.rows, row) {
+    FOR_OWN_ROWS (a.rows, row) {
         for (Int part = 3 * row; part < 3 * row + 3; part++) {
             for (Int column = 0; column < size; column += LANES) {
                 Vec turn = get(a.turns, part * size + column, size - column), swapped = swap_neighbours(turn);

@@ -51,15 +51,15 @@ INLINE Vec in_pairs(Vec first, Vec second) { __builtin_unreachable(); }
 INLINE void tile(Matrix out, const float *left, Int down, Int along, Matrix right, Int depth, int rows, int vectors,
                  int add, int paired) {
     Vec sums[SUMS];
-    UNROLLED for (int n = 0; n < rows * vectors; n++)
+    UNROLLED_FOR (int n = 0; n < rows * vectors; n++)
         sums[n] = add ? (Vec)AT(from(out, n / vectors, n % vectors * LANES).at) : all(0);
     do {
-        UNROLLED for (int n = 0; n < rows * vectors; n++)
+        UNROLLED_FOR (int n = 0; n < rows * vectors; n++)
             sums[n] = multiply_add(sums[n], all(left[n / vectors * down]), AT(right.at + n % vectors * LANES), paired);
         left += along;
         right.at += right.pitch;
     } while (--depth);
-    UNROLLED for (int n = 0; n < rows * vectors; n++) AT(from(out, n / vectors, n % vectors * LANES).at) = sums[n];
+    UNROLLED_FOR (int n = 0; n < rows * vectors; n++) AT(from(out, n / vectors, n % vectors * LANES).at) = sums[n];
 }
 
 // out[row] = or += the sum over k of left[row * down + k * along] * right[k]

@@ -40,9 +40,13 @@ typedef struct {
 
 // Do something for each vector of a row. It has `left` values from `column` on, at `place` in the whole matrix.
 // The statement is compiled twice, since whole vectors need no masks.
-#define ALONG(rows, row, ...)                                                       \
-    do {                                                                            \
-        Int column = 0, place = row * rows.width, left = LANES;                     \
-        for (; column + LANES <= rows.width; column += LANES, place += LANES) { __VA_ARGS__; } \
-        if ((left = rows.width - column)) { __VA_ARGS__; }                          \
+#define ALONG(rows, row, ...)                                                   \
+    do {                                                                        \
+        Int column = 0, place = row * rows.width, left = LANES;                 \
+        for (; column + LANES <= rows.width; column += LANES, place += LANES) { \
+            __VA_ARGS__;                                                        \
+        }                                                                       \
+        if ((left = rows.width - column)) {                                     \
+            __VA_ARGS__;                                                        \
+        }                                                                       \
     } while (0)

@@ -7,13 +7,15 @@
 #ifdef __AVX512F__
 #define LANES 16
 #define X86(name) _mm512_##name
+typedef __m512i Register;
 #else
 #define LANES 8
 #define X86(name) _mm256_##name
+typedef __m256i Register;
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 #define INFINITE __builtin_inff()
 #define LOG2_E 1.44269504f
 
@@ -40,7 +42,7 @@ INLINE Vec choose(Ints when, Vec yes, Vec no) { return (Vec)((when & (Ints)yes) 
 
 INLINE Ints lane_numbers(void) {
     Ints numbers;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    UNROLLED_FOR (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
     return numbers;
 }
 
@@ -138,9 +140,9 @@ INLINE Vec interleave(Vec a, Vec b, int from) {
 INLINE void transpose(Vec square[LANES]) {
     for (int bit = 1; bit < LANES; bit *= 2) {
         Vec riffled[LANES];
-        UNROLLED for (int row = 0; row < LANES; row++)
+        UNROLLED_FOR (int row = 0; row < LANES; row++)
             riffled[row] = interleave(square[row / 2], square[row / 2 + LANES / 2], row % 2 * LANES / 2);
-        UNROLLED for (int row = 0; row < LANES; row++) square[row] = riffled[row];
+        UNROLLED_FOR (int row = 0; row < LANES; row++) square[row] = riffled[row];
     }
 }
 
@@ -148,8 +150,9 @@ INLINE void transpose(Vec square[LANES]) {
 INLINE Vec two_to(Vec power, int rough) {
     power = larger(all(-127), power);
     Vec whole = nearest_whole(power), x = power - whole;
-    Vec rest = rough ? 0.693368689f + x * (0.24221838f + x * 0.0545928281f)
-                     : 0.693146856f + x * (0.240222379f + x * (0.0555089306f + x * (0.00967170722f + x * 0.00132186773f)));
+    Vec rest =
+        rough ? 0.693368689f + x * (0.24221838f + x * 0.0545928281f)
+              : 0.693146856f + x * (0.240222379f + x * (0.0555089306f + x * (0.00967170722f + x * 0.00132186773f)));
     return times_two_to(1 + x * rest, whole);
 }
 
@@ -158,5 +161,5 @@ INLINE Vec log_two(Vec values) {
     Ints whole = ((Ints)values - (Ints)all(0.70710678f)) >> 23;
     Vec mantissa = (Vec)((Ints)values - whole * (1 << 23)), x = (mantissa - 1) / (mantissa + 1), square = x * x;
     Vec series = x * (1 + square * (1.f / 3 + square * (1.f / 5 + square * (1.f / 7 + square * (1.f / 9)))));
-    return __builtin_convertvector(whole, Vec) + 2 * LOG2_E * series + (values - values);  // the last keeps a NaN
+    return (Vec)X86(cvtepi32_ps)((Register)whole) + 2 * LOG2_E * series + (values - values);  // the last keeps a NaN
 }
