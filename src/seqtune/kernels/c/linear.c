@@ -74,7 +74,7 @@ INLINE void multiply_tile(float *found, const float *left[TILE_ROWS], Int step, 
                           int paired) {
     Vec sums[TILE_ROWS * TILE_VECTORS];
     UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) sums[row * TILE_VECTORS + v] = all(0);
+        UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) sums[row * TILE_VECTORS + v] = all(0);
     Int k = 0;
     do {
         UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++) {
@@ -86,8 +86,8 @@ INLINE void multiply_tile(float *found, const float *left[TILE_ROWS], Int step, 
         panel += PANEL;
     } while (--depth);
     UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) AT(found + row * PANEL + v * LANES) =
-            sums[row * TILE_VECTORS + v];
+        UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+            AT(found + row * PANEL + v * LANES) = sums[row * TILE_VECTORS + v];
 }
 
 INLINE void multiply_block(const Multiply *a, Range rows, Range columns, float *room, int paired) {
