@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from seqtune import kernels
 from seqtune.kernels import build, calling
 from seqtune.model import rotary
 from seqtune.model.attention import FusedAttention, Heads, Pattern, plan_attention
+from seqtune.model.cross_entropy import cross_entropy_sum
 from seqtune.model.layer import ACTIVATIONS
 
 CPU = torch.device("cpu")
@@ -304,6 +306,27 @@ def test_every_family_gives_the_same_on_the_plain_path(family, tmp_path, monkeyp
             max(float((one - other).norm() / other.norm()) for one, other in zip(each, found[2], strict=True))
             < tolerance
         )
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
+def test_recomputed_layers_draw_the_same_dropout(dtype, tmp_path):
+    def gradients(recompute):
+        model.recompute = recompute
+        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+            logits = our_logits(model, random_pack([50, 17]), random_pack([4, 20], seed=1)).float()
+        return torch.autograd.grad(logits.square().mean(), list(model.parameters()))
+
+    model = both_models("t5", tmp_path)[0].train()
+    for layer in model.blocks():
+        layer.config = replace(layer.config, attention_dropout=0.1, inner_dropout=0.1, feed_forward_dropout=0.1)
+    torch.testing.assert_close(again(gradients)(True), again(gradients)(False), atol=0, rtol=0)
+
+
+def test_a_micro_batch_with_no_masked_token_has_no_gradient(tmp_path):
+    model, none = both_models("bert", tmp_path)[0], torch.zeros(0, dtype=torch.int64)
+    with kernels.gradients_in_place({}):
+        cross_entropy_sum(model.token_logits(random_pack([9, 4]), none), none).backward()
+    assert sum(float(each.grad.abs().sum()) for each in model.parameters()) == 0
 
 
 def test_a_library_is_kept_where_it_can_be_and_is_not_loaded_once_damaged(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ EVERYTHING = 2**30
 # These bound what c/attention.c takes: lanes in a vector, and queries or keys in a block.
 _LANES, _BLOCK = 16, 64
 _COLUMNS_IN_AN_ITEM = 64
+_ITEMS_FOR_A_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,24 @@ class _Call:
     scale: float
     dropout: Dropout
 
-    def run(self, *tensors: Any) -> None:
-        """The last four are for the backward pass."""
-        queries, keys, output, log_sums, bias, *gradients = tensors
-        spans, threads, each = self.spans, torch.get_num_threads(), -(-_COLUMNS_IN_AN_ITEM // self.size)
+    def run(
+        self,
+        inputs: tuple[Tensor, Tensor, Tensor | None],
+        output: Tensor,
+        log_sums: Tensor,
+        gradients: tuple[Tensor | None, ...] = (None,) * 4,
+    ) -> None:
+        """Given the gradient of the output, and room for those of the queries, keys and bias, it runs backward."""
+        (queries, keys, bias), spans, threads = inputs, self.spans, torch.get_num_threads()
+        sequences = len(spans.queries.offsets) - 1
+        share = sequences * self.heads // (_ITEMS_FOR_A_THREAD * threads)
+        each = max(1, min(share, _COLUMNS_IN_AN_ITEM // self.size))
+        # Backward takes four matrices of queries, five of keys, a block of gradients and three blocks of scores.
         rows = 4 * (spans.queries.longest + 2 * _LANES) + 5 * (spans.keys.longest + 2 * _LANES) + _BLOCK
         room = log_sums.new_empty(threads, rows * (self.size + -self.size % _LANES) + 3 * _BLOCK**2)
         run(
             "attend",
-            (len(spans.queries.offsets) - 1) * -(-self.heads // each),
+            sequences * -(-self.heads // each),
             *(queries, keys, output, log_sums, spans.queries.offsets, spans.keys.offsets, bias, room, *gradients),
             *(len(queries), queries.shape[1], keys.shape[1], self.heads, each, self.size, spans.reach, room.shape[1]),
             *(spans.before, spans.after, self.scale, *self.dropout),
@@ -91,7 +101,7 @@ class _Call:
         )
 
 
-def _unwritten(like: Tensor, sequences: Sequences, width: int) -> Tensor:
+def _zeros_for_filler(like: Tensor, sequences: Sequences, width: int) -> Tensor:
     rows = like.new_empty(len(like), width)
     if len(rows) > sequences.tokens:
         rows[sequences.tokens :] = 0
@@ -101,9 +111,9 @@ def _unwritten(like: Tensor, sequences: Sequences, width: int) -> Tensor:
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, projected: Tensor, key_value: Tensor | None, bias: Tensor | None, call: _Call) -> Tensor:
-        output = _unwritten(projected, call.spans.queries, call.heads * call.size)
+        output = _zeros_for_filler(projected, call.spans.queries, call.heads * call.size)
         log_sums = torch.empty(call.heads, len(projected), dtype=torch.float32)
-        call.run(projected, projected if key_value is None else key_value, output, log_sums, bias, *[None] * 4)
+        call.run((projected, projected if key_value is None else key_value, bias), output, log_sums)
         ctx.save_for_backward(projected, key_value, output, log_sums, bias)
         ctx.call = call
         return output
@@ -111,10 +121,10 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
         (projected, key_value, output, log_sums, bias), spans = ctx.saved_tensors, ctx.call.spans
-        keys, of_projected = projected, _unwritten(projected, spans.queries, projected.shape[1])
+        keys, of_projected = projected, _zeros_for_filler(projected, spans.queries, projected.shape[1])
         of_keys = of_projected
         if key_value is not None:
-            keys, of_keys = key_value, _unwritten(key_value, spans.keys, key_value.shape[1])
+            keys, of_keys = key_value, _zeros_for_filler(key_value, spans.keys, key_value.shape[1])
         shares = bias.new_zeros(len(spans.queries.offsets) - 1, *bias.shape) if ctx.needs_input_grad[2] else None
-        ctx.call.run(projected, keys, output, log_sums, bias, grads[0].contiguous(), of_projected, of_keys, shares)
+        ctx.call.run((projected, keys, bias), output, log_sums, (grads[0].contiguous(), of_projected, of_keys, shares))
         return of_projected, None if key_value is None else of_keys, None if shares is None else shares.sum(0), None

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -76,9 +77,11 @@ def load(flags: list[str]) -> Library | str:
         return f"{compiler[0]} could not build them"
 
 
-def _folders() -> list[Path]:
+def _folders() -> Iterator[Path]:
     """Beside the bytecode it serves every user of an installation, and outlasts a job's home folder."""
-    return [Path(__file__).with_name("__pycache__"), cache_folder("kernels")]
+    yield Path(__file__).with_name("__pycache__")
+    with suppress(RuntimeError):  # a user may have no home folder
+        yield cache_folder("kernels")
 
 
 def _compiler() -> list[str]:

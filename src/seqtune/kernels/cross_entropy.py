@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqtune.kernels.calling import Rows
+from seqtune.kernels.calling import Rows, unwritten
 
 
 def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
-    """Each row's loss, in fp32."""
+    """Each row's loss, in fp32. Every row counts: no target stands for one to leave out."""
     if targets.shape != logits.shape[:1] or ((targets < 0) | (targets >= logits.shape[1])).any():
         raise IndexError("A target has no logit.")
     return _CrossEntropy.apply(logits.contiguous(), targets.long().contiguous())
@@ -26,6 +26,6 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         logits, targets, sums = ctx.saved_tensors
-        of_logits = torch.empty_like(logits)
+        of_logits = unwritten(logits, *logits.shape)
         Rows.of(logits).run("cross_entropy_backward", logits, targets, sums, grads[0].contiguous(), of_logits)
         return of_logits, None

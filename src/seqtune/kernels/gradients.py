@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from seqtune.kernels.calling import unwritten
+
 GradientStore = dict[Tensor, Tensor]  # a parameter -> the memory of its gradient
 
 _store: GradientStore | None = None
@@ -36,7 +38,7 @@ def gradient_targets(weights: Sequence[Tensor]) -> tuple[list[Tensor], bool, Seq
     for each in weights:
         if each.grad is None:
             if each not in _store:
-                _store[each] = torch.empty_like(each)
+                _store[each] = unwritten(each, *each.shape)
             each.grad = _store[each].zero_() if add else _store[each]
         found.append(each.grad)
     return found, add, [None] * len(weights)

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqtune.kernels.calling import available, constant, run
+from seqtune.kernels.calling import available, constant, run, unwritten
 from seqtune.kernels.gradients import gradient_targets
 
 Join = Callable[[Sequence[Tensor]], Tensor]
+Operand = tuple[Tensor | None, Tensor | None, int]  # a matrix, or the addresses of its rows; and its pitch
 
 # As in c/linear.c.
 _STRIP, _DEPTH = 48, 512
@@ -19,7 +20,7 @@ _STRIP, _DEPTH = 48, 512
 _MOST_PACKED_ROWS = 192
 _MOST_ROWS = 2064
 _ITEMS_FOR_A_THREAD = 4
-_ABILITIES = {torch.float32: "is_amd", torch.bfloat16: "multiplies_pairs"}
+_ABILITIES = {torch.float32: "multiplies_fp32", torch.bfloat16: "multiplies_bf16"}
 
 
 def multiplies(dtype: torch.dtype) -> bool:
@@ -30,6 +31,7 @@ def multiplies(dtype: torch.dtype) -> bool:
 def linear(rows: Tensor, weights: Sequence[Tensor], bias: Tensor | None, join: Join, dtype: torch.dtype) -> Tensor:
     """rows @ join(weights).T + bias, multiplied in `dtype`. `join` may only put the weights' rows in some order."""
     assert all(each.dtype == torch.float32 and each.shape[1:] == rows.shape[1:] for each in weights)
+    assert dtype == torch.float32 or multiplies(dtype)
     assert bias is None or bias.shape == (sum(map(len, weights)),)
     return _Linear.apply(rows.to(dtype).contiguous(), bias, join, *(each.contiguous() for each in weights))
 
@@ -37,7 +39,7 @@ def linear(rows: Tensor, weights: Sequence[Tensor], bias: Tensor | None, join: J
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, bias: Tensor | None, join: Join, *weights: Tensor) -> Tensor:
-        output = rows.new_empty(len(rows), sum(map(len, weights)))
+        output = unwritten(rows, len(rows), sum(map(len, weights)))
         shape = (*output.shape, rows.shape[1])
         _multiply(_paired(rows), _joined(weights, join), _whole(output), shape, bias=bias, right_transposed=True)
         ctx.save_for_backward(rows if any(ctx.needs_input_grad[3:]) else None, *weights)
@@ -52,20 +54,13 @@ class _Linear(torch.autograd.Function):
         if of_rows is not None:
             _multiply(_paired(grad), _joined(weights, ctx.join), _whole(of_rows), (count, inputs, outputs))
         if rows is None:
-            return (
-                of_rows,
-                grad.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None,
-                None,
-                *[None] * len(weights),
-            )
+            of_bias = grad.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None
+            return of_rows, of_bias, None, *[None] * len(weights)
         of_bias = grad.new_empty(outputs, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         targets, add, returned = gradient_targets(ctx.weights)
         out, shape = _joined(targets, ctx.join), (outputs, inputs, count)
         _multiply(_whole(grad), _whole(rows), out, shape, left_sums=of_bias, left_transposed=True, add=add)
         return of_rows, of_bias, None, *returned
-
-
-Operand = tuple[Tensor | None, Tensor | None, int]
 
 
 def _whole(matrix: Tensor) -> Operand:
@@ -101,9 +96,9 @@ def _multiply(
     assert left[0] is not None
     (rows, columns, _), threads, panel = shape, torch.get_num_threads(), constant("panel_columns")
     rows_each, columns_each = _item_shape(rows, columns, panel, threads, left_transposed)
-    room = torch.empty(
-        threads, _DEPTH * panel + rows_each * (1 + (_DEPTH if left_transposed else panel)), dtype=torch.float32
-    )
+    # A packed panel, and for each row its sum and either its packed values or its partial results.
+    words = _DEPTH * panel + rows_each * (1 + (_DEPTH if left_transposed else panel))
+    room = torch.empty(threads, words, dtype=torch.float32)
     run(
         "multiply",
         -(-rows // rows_each) * -(-columns // columns_each),

@@ -76,7 +76,7 @@ def project(
     device = rows.device.type
     cast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
     present = [bias for bias in biases if bias is not None]
-    if _suits_kernel(rows, weights):
+    if _suits_kernel(rows, weights, cast or rows.dtype):
         bias = _prepare(present, join, None) if present else None
         return kernels.linear(rows, weights, bias, join or _end_to_end, cast or rows.dtype)
     weight, bias = _prepare(weights, join, cast), _prepare(present, join, cast) if present else None
@@ -92,10 +92,15 @@ def project(
     return functional.linear(rows, weight, bias)
 
 
+def product_dtype() -> torch.dtype:
+    """What a CPU multiplies in just now."""
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+
+
 def filled(rows: Tensor) -> Tensor:
     """Add rows of zeros up to a count that suits oneDNN."""
     filler = -len(rows) % ROW_MULTIPLE
-    if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS or _kernel_multiplies():
+    if not filler or not rows.is_cpu or len(rows) + filler < _FEWEST_ROWS or kernels.multiplies(product_dtype()):
         return rows
     return torch.cat([rows, rows.new_zeros(filler, *rows.shape[1:])])
 
@@ -106,14 +111,10 @@ def coarse_size(count: int, least: int) -> int:
     return max(least, count + -count % step)
 
 
-def _suits_kernel(rows: Tensor, weights: Sequence[Tensor]) -> bool:
+def _suits_kernel(rows: Tensor, weights: Sequence[Tensor], dtype: torch.dtype) -> bool:
     if not kernels.suits(rows) or rows.ndim != 2 or weights[0].dtype != torch.float32:
         return False
-    return len(rows) >= (1 if torch.is_grad_enabled() else _FEWEST_TO_PACK_FOR) and _kernel_multiplies()
-
-
-def _kernel_multiplies() -> bool:
-    return kernels.multiplies(torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32)
+    return len(rows) >= (1 if torch.is_grad_enabled() else _FEWEST_TO_PACK_FOR) and kernels.multiplies(dtype)
 
 
 def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | None) -> Tensor:

@@ -4,21 +4,21 @@ import torch
 from torch import Tensor, nn
 
 from seqtune import kernels
+from seqtune.model.linear import product_dtype
 
 
 class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor, *, for_product: bool = False) -> Tensor:
         """`for_product` says that only linear layers read the result, so it may come in their precision."""
-        if not kernels.suits(input):
+        if not (kernels.suits(input) and kernels.suits(self.weight)):
             return super().forward(input)
-        return kernels.normalise(
-            input, self.weight, self.bias, self.eps, centred=True, dtype=_dtype(input, for_product)
-        )
+        dtype = _dtype(input, for_product)
+        return kernels.normalise(input, self.weight, self.bias, self.eps, centred=True, dtype=dtype)
 
 
 class RmsNorm(nn.RMSNorm):
     def forward(self, x: Tensor, *, for_product: bool = False) -> Tensor:
-        if not kernels.suits(x) or self.eps is None:
+        if not (kernels.suits(x) and kernels.suits(self.weight)) or self.eps is None:
             return super().forward(x)
         return kernels.normalise(x, self.weight, None, self.eps, centred=False, dtype=_dtype(x, for_product))
 
@@ -29,5 +29,5 @@ class NoNorm(nn.Module):
 
 
 def _dtype(values: Tensor, for_product: bool) -> torch.dtype:
-    halved = for_product and torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    halved = for_product and product_dtype() == torch.bfloat16
     return torch.bfloat16 if halved else values.dtype

@@ -1,6 +1,7 @@
 """Keep freed memory for the next batch.
 
-glibc hands large blocks back to the system at once, and every page of the next one then costs a fault.
+glibc hands the top of its heap back to the system at once, and every page of the next batch then costs a fault. Blocks
+over 32 MB stay outside the heap, where their changing sizes cannot fragment it.
 """
 
 import ctypes
@@ -8,11 +9,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# mallopt's names: M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_MMAP_MAX.
-_MOST_SPARE, _SMALLEST_MAPPED, _MOST_MAPPINGS = -1, -3, -4
-_KEEPING = {_MOST_SPARE: 2**30, _MOST_MAPPINGS: 0}
-# glibc cannot say what its settings were. These are where its defaults settle once large blocks have been freed.
-_USUAL = {_MOST_SPARE: 2**26, _SMALLEST_MAPPED: 2**25, _MOST_MAPPINGS: 2**16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# glibc cannot say what its settings were. The last two are where its own settle once a large block has been freed.
+_MOST_KEPT, _USUALLY_KEPT, _LARGEST_IN_HEAP = 2**30, 2**26, 2**25
 
 _keeping = False
 
@@ -23,15 +22,12 @@ def keeping_freed_memory() -> Iterator[None]:
     if _keeping or platform.libc_ver()[0] != "glibc":
         yield
         return
-    _keeping = True
-    _set(_KEEPING)
+    libc, _keeping = ctypes.CDLL(None), True
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
+    libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
     try:
         yield
     finally:
-        _set(_USUAL)
+        libc.mallopt(_M_TRIM_THRESHOLD, _USUALLY_KEPT)
+        libc.malloc_trim(ctypes.c_size_t(_USUALLY_KEPT))
         _keeping = False
-
-
-def _set(settings: dict[int, int]) -> None:
-    for name, value in settings.items():
-        ctypes.CDLL(None).mallopt(name, value)

@@ -109,7 +109,7 @@ def _passes(job: Job, step: int, batches: list[Batch], real: int, counts: dict[s
     runtime, group = job.runtime, job.runtime.group
     total, exchanging = torch.zeros((), device=runtime.device), job.parallel.sharded
     try:
-        with nullcontext() if job.parallel.sharded else _whole_weights(job):
+        with nullcontext() if job.parallel.sharded else _reusing_memory(job):
             for index, batch in enumerate(batches):
                 last, keys = index == len(batches) - 1, [step, index, *[group.rank] * (not group.leads)]
                 with seeded(runtime.device, job.recipe.seed, "dropout", *keys), job.parallel.one_pass(last=last):
@@ -134,8 +134,9 @@ def _passes(job: Job, step: int, batches: list[Batch], real: int, counts: dict[s
 
 
 @contextmanager
-def _whole_weights(job: Job) -> Iterator[None]:
-    with fixed_weights(), gradients_in_place(job.gradient_store):
+def _reusing_memory(job: Job) -> Iterator[None]:
+    """Prepared weights last for the step, and gradients' memory for the run, unless DDP keeps them in its buckets."""
+    with fixed_weights(), gradients_in_place(job.gradient_store if job.runtime.group.size == 1 else {}):
         yield
 
 

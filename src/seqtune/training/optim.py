@@ -56,7 +56,7 @@ class Optimizer(ABC):
                     gradient.masked_fill_(skip, 0.0)
         elif skip:
             return
-        elif divisor != 1 and self.divides_on_cpu:
+        elif divisor != 1 and self.divides_on_cpu and skip.is_cpu:
             verdict = Verdict(divisor, skip, skip.float(), (~skip).float())
         elif divisor != 1:
             torch._foreach_div_(self.gradients(), float(divisor))

@@ -112,6 +112,7 @@ class Training:
                 break
         if progress.best_step is None or progress.skipped == progress.step > 0:
             raise self._diverged("Training gave no model with finite outputs.")
+        job.gradient_store.clear()
         self._checkpoint()
 
     def _review(self, saves: bool) -> None:

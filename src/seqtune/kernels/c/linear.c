@@ -148,4 +148,4 @@ KERNEL(multiply, Multiply) {
     else multiply_block(&a, rows, columns, room, 0);
 }
 
-const Int panel_columns = PANEL, multiplies_pairs = PAIRS, is_amd = AMD;
+const Int panel_columns = PANEL, multiplies_bf16 = PAIRS, multiplies_fp32 = AMD;

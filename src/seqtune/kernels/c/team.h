@@ -1,6 +1,8 @@
 // A kernel is a function that does one item of work. Items are independent, so no result depends on who does which.
 
-#define KERNEL(name, Type) void name(const Type *arguments, Int item, Int thread)
+#define KERNEL(name, Type)                 \
+    const Int name##_bytes = sizeof(Type); \
+    void name(const Type *arguments, Int item, Int thread)
 
 typedef void (*Kernel)(const void *arguments, Int item, Int thread);
 typedef void (*Parallel)(void (*work)(void *), void *team, unsigned threads, unsigned flags);

@@ -12,7 +12,7 @@ from seqtune.model.attention.pattern import Heads, Pattern
 
 
 class FusedAttention:
-    """fp16 has no such kernel, and is padded instead."""
+    """Types other than fp32 and bf16 have no such kernel, and are padded instead."""
 
     def __init__(self, pattern: Pattern) -> None:
         queries, window = Sequences.of(pattern.lengths), EVERYTHING if pattern.window is None else pattern.window
