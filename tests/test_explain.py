@@ -114,11 +114,11 @@ def test_a_model_of_both_strands_explains_them_alike():
 
 
 def test_the_largest_effect_lies_in_a_planted_motif():
-    dna, starts = sequences(1240, shortest=50, longest=50), np.random.default_rng(0).integers(0, 43, 1240)
+    dna, starts = sequences(2480, shortest=50, longest=50), np.random.default_rng(0).integers(0, 43, 2480)
     dna[::2] = [text[:at] + MOTIF + text[at + 8 :] for text, at in zip(dna[::2], starts[::2], strict=True)]
-    run = trained({"x": dna[:1200], "y": [1, 0] * 600}, steps=None, lr=None, epochs=8, split="random")
+    run = trained({"x": dna[:2400], "y": [1, 0] * 1200}, steps=None, lr=None, epochs=5, split="random")
     for method in METHODS:
-        peaks = effects(run, dna[1200::2], method=method).reshape(-1, 50).argmax(axis=1) - starts[1200::2]
+        peaks = effects(run, dna[2400::2], method=method).reshape(-1, 50).argmax(axis=1) - starts[2400::2]
         assert np.mean((peaks >= 0) & (peaks < 8)) >= 0.9, method
 
 
