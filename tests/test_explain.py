@@ -134,3 +134,11 @@ def test_the_largest_effect_lies_in_a_planted_motif():
 def test_refusals(cli, gc_run, flags, message):
     outcome = cli("explain", gc_run.path, write_csv("a.csv", {"sequence": ["ACGT"]}), *flags)
     assert outcome.status == 2 and message in outcome.err
+
+
+def test_what_a_truncation_cuts_off_is_left_empty_rather_than_scored_zero():
+    run, [dna] = trained(gc_table(40), max_length=12, long="truncate"), sequences(1)
+    assert np.flatnonzero(np.isfinite(effects(run, [dna]))).tolist() == list(range(10))
+    scan = seqtune.variants(run, reference=dna, figure=False, quiet=True)
+    assert {row["position"] for row in scan["variants"] if row["score"] is not None} == set(range(1, 11))
+    assert codes(scan["warnings"])["not-scored"] == 3 * (len(dna) - 10)

@@ -52,6 +52,7 @@ CASES = {
     ),
     "lora": ("esm", {"x": PROTEINS, **NUMBERS, "y2": np.linspace(1, 0, 40)}, {"model.method": "lora"}, False),
     "variable": ("esm", {"x": MUTANTS, **NUMBERS}, {"model.pooling": "variable"}, False),
+    "stretch": ("esm", {"x": MUTANTS, **NUMBERS}, {"model.pooling": "variable", "model.margin": 1}, False),
     "mutated": ("esm", {"x": MUTANTS, **NUMBERS}, {"model.pooling": "mutated"}, False),
     "frozen": ("protbert", {"x": PROTEINS, "y": list("abcd") * 10}, {"model.method": "frozen"}, False),
     "padded": ("distilbert", {"x": TEXTS, **NUMBERS}, {}, False),

@@ -6,20 +6,23 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import RESIDUES, codes, job_of, sequences, write_csv
+from helpers import RESIDUES, codes, job_of, sequences, stopping_at, weights_of, write_csv
 
 import seqtune
-from seqtune.errors import UserError
+from seqtune.data.stretch import Stretch
+from seqtune.errors import Interrupted, UserError
 from seqtune.training.loop import accumulate_gradients
 
 [PARENT] = sequences(1, RESIDUES, 40, 40)
 SITES = [5, 6, 31]
+[LONG] = sequences(1, RESIDUES, 120, 120, seed=1)
+NEAR, READ = [50, 51, 58], slice(41, 66)
 
 
-def library(sites, count=120, most=2):
+def library(sites, count=120, most=2, parent=PARENT):
     draw, rows = random.Random(0), []
     for _ in range(count):
-        letters = list(PARENT)
+        letters = list(parent)
         for site in draw.sample(sites, most):
             letters[site - 1] = draw.choice(RESIDUES)
         rows.append("".join(letters))
@@ -89,3 +92,77 @@ def test_a_saved_model_keeps_its_sites_and_counts_rows_changed_elsewhere(models,
 def test_a_scan_says_that_it_goes_beyond_the_pooled_positions(models):
     run = seqtune.train(library(SITES), target="y", model=models["esm"], split="random", steps=1, baselines=False)
     assert "unpooled-mutations" in codes(seqtune.variants(run, reference=PARENT, figure=False)["warnings"])
+
+
+def test_only_close_sites_in_a_long_protein_are_read_as_a_stretch(models):
+    def read(sites, sets=None, parent=LONG):
+        job = job_of(library(sites, 40, parent=parent), sets, target="y", model=models["esm"])
+        return job.recipe.model.margin, int(job.examples.encoded.lengths[0]) - 2
+
+    assert read(NEAR) == (8, 25)
+    assert read([2, 9]) == (8, 17)
+    assert read([20, 90]) == (None, 120)
+    assert read(NEAR, {"model.margin": "whole"}) == ("whole", 120)
+    assert read(NEAR, {"model.margin": 0}) == (0, 9)
+    assert read(NEAR, {"model.pooling": "variable"}) == (None, 120)  # as in a recipe saved without a margin
+    assert read([*NEAR, 110], {"model.positions": NEAR}) == (None, 120)
+    with pytest.raises(UserError, match="margin is for variants"):
+        read(NEAR, {"model.pooling": "mean", "model.margin": 4})
+
+
+def test_the_stretch_is_found_past_insertions_and_deletions():
+    stretch = Stretch.around("ACDEFGHIKLMN", [6, 7], 2)
+    for row, read, missed in (
+        ("ACDEFWHIKLMN", "EFWHIK", False),
+        ("ACDEFGWWHIKLMN", "EFGWWHIK", False),
+        ("ACDFGHILMN", "FGHI", False),
+        ("WWACDEFGHIKLMN", "EFGHIK", True),
+        ("ADEFWHIKLM", "EFWHIK", True),
+        ("ACDEFGHIKWLMN", "EFGHIK", True),
+        ("AC", "C", True),
+    ):
+        assert (stretch.cut([row]), stretch.misses(row)) == ([read], missed), row
+
+
+def train_near(models, out, cut=slice(None), **flags):
+    data = library(NEAR, 40, parent=LONG)
+    data["sequence"] = [row[cut] for row in data["sequence"]]
+    flags |= {"target": "y", "model": models["esm"], "split": "none", "baselines": False, "quiet": True}
+    return seqtune.train(data, steps=3, lr=3e-3, out=out, **flags)
+
+
+@pytest.fixture(scope="module")
+def near_run(models, tmp_path_factory):
+    return train_near(models, tmp_path_factory.mktemp("near") / "run")
+
+
+@pytest.mark.parametrize("method", ["full", "lora", "frozen"])
+def test_a_stretch_trains_and_resumes_as_rows_cut_by_hand_would(models, method):
+    with stopping_at(2), pytest.raises(Interrupted):
+        train_near(models, "run", method=method)
+    assert "stretch-read" in codes(train_near(models, "run", method=method).result["warnings"])
+    train_near(models, "cut", READ, method=method)
+    assert weights_of("run") == weights_of("cut")
+
+
+@pytest.mark.filterwarnings("ignore::seqtune.DataWarning")
+def test_changes_outside_the_stretch_are_counted_and_given_no_effect(near_run):
+    rows = [LONG, changed(LONG, 41), LONG[3:], changed(LONG, 42), changed(LONG, 50)]
+    model = seqtune.load(near_run)
+    said = model.predict(rows)
+    assert said[:3] == pytest.approx(said[0], abs=1e-5) and abs(said[4] - said[0]) > 1e-3
+    table = {"sequence": rows, "y": [1.5, 2, 3, 4, 5]}
+    for command in (seqtune.predict, seqtune.evaluate):
+        found = codes(command(near_run, table, quiet=True)["warnings"])
+        assert (found["unread-mutations"], found["unpooled-mutations"]) == (2, 1)
+
+    scan = seqtune.variants(near_run, reference=LONG, figure=False, quiet=True)
+    assert {row["position"] for row in scan["variants"] if row["score"] is not None} == set(range(42, 67))
+    assert codes(scan["warnings"])["not-scored"] == 95 * 19
+    for method in ("mutagenesis", "gradient"):
+        result = seqtune.explain(near_run, [LONG[3:]], method=method, figure=False, quiet=True)
+        assert [row["position"] for row in result["effects"] if row["effect"] is not None] == list(range(39, 64))
+        assert codes(result["warnings"]).items() >= {"not-scored": 92, "unread-mutations": 1}.items()
+    whole, shorter = model.embed([LONG, LONG[3:]], pool="none")
+    assert np.flatnonzero(np.isfinite(whole[:, 0])).tolist() == list(range(41, 66))
+    np.testing.assert_allclose(whole[3:], shorter, atol=1e-5)

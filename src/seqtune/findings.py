@@ -15,6 +15,7 @@ from seqtune.data.giveaways import find_giveaways
 from seqtune.data.labels.classes import Classes
 from seqtune.data.labels.numbers import Numbers
 from seqtune.data.labels.tags import Tags
+from seqtune.data.stretch import Stretch
 from seqtune.data.table import Rows
 from seqtune.data.tokenize import Tokenizer
 from seqtune.data.windows import EncodedRows
@@ -102,7 +103,9 @@ def _examine_rows(dataset: Dataset, trust_remote_code: bool) -> Findings:
     repeats = len(used) - len(set(inputs[0] if len(inputs) == 1 else zip(*inputs, strict=True)))
     balance, long = _balance(dataset), _too_long(prepared, used) if prepared else None
     lines = {"Lengths": f"{low:,} to {high:,} {unit} (median {median:,})"}
-    if long:
+    if stretch := prepared and Stretch.of(prepared.recipe):
+        lines["Lengths"] += f", from {stretch}"
+    if long and (long["rows"] or not stretch):
         cut = f"{plural(long['tokens_cut'], 'token')} cut" if long["tokens_cut"] else "nothing cut"
         lines["Lengths"] += f"; {plural(long['rows'], 'row')} over the limit of {long['limit']:,}, {cut}"
     if dataset.positions and (total := sum(balance.values())):

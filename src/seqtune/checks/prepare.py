@@ -17,6 +17,7 @@ from seqtune.data.labels import Labels
 from seqtune.data.plan import Rows
 from seqtune.data.readers import Hints
 from seqtune.data.readers.streams import format_of
+from seqtune.data.stretch import as_read
 from seqtune.data.table import Table
 from seqtune.data.tokenize import Tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
@@ -107,13 +108,12 @@ def prepare(
     tokens.refuse_missing_specials(task, isinstance(read, Dataset), tokenizer, name)
     max_length = recipe.data.max_length or files.length_limit
     recipe = recipe.replace({"data.max_length": max_length})
+    if isinstance(read, Dataset) and task != "seq2seq":
+        recipe = defaults.choose_head(recipe if task == "tokens" else mutants.choose_pooling(recipe, read, tokenizer))
+    mutants.refuse_idle_margin(recipe, tokenizer)
 
     encoded: EncodedRows | Corpus
     if isinstance(read, Dataset):
-        if task != "seq2seq":
-            recipe = defaults.choose_head(
-                recipe if task == "tokens" else mutants.choose_pooling(recipe, read, tokenizer)
-            )
         recipe, encoded, examples, notices = _encode(read, recipe, tokenizer, files)
         training: Rows = read.rows(splits.TRAIN)
         by_file: list[Rows] = [
@@ -190,9 +190,11 @@ def _encode(
         raise UserError("The tokens task labels every position, so it cuts no row.", "Leave out --long truncate.")
     data, used = recipe.data, np.flatnonzero(dataset.split != splits.UNLABELLED)
     assert data.max_length
-    alphabet = dataset.cleaner.alphabet
-    encoded = encode_rows(tokenizer, dataset.inputs, alphabet, data.max_length, data.long, str(recipe.model.pooling))
-    notices = dataset.notices + encoded.notices(used) + mutants.unpooled_mutations(recipe, dataset.inputs[0], used)
+    alphabet, inputs = dataset.cleaner.alphabet, as_read(recipe, dataset.inputs)
+    encoded = encode_rows(tokenizer, inputs, alphabet, data.max_length, data.long, str(recipe.model.pooling))
+    notices = dataset.notices + mutants.what_is_read(recipe) + encoded.notices(used)
+    notices += mutants.unread_mutations(recipe, dataset.inputs[0], used)
+    notices += mutants.unpooled_mutations(recipe, dataset.inputs[0], used)
     if labels := dataset.positions:
         settings.refuse_all_masked(dataset)
         rows = PositionRows(encoded, dataset.inputs[0], tokenizer, alphabet)

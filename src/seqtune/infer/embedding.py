@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqtune.checks.mutants import what_is_read
 from seqtune.data.columns import input_names
 from seqtune.data.stitching import Stitching
 from seqtune.data.table import Table
@@ -60,6 +61,7 @@ def embed_in_parts(
         raise UserError("A vector for each letter needs one input, and these are pairs.", "Name one with --input.")
     cleaned = predictor.clean(table, names, notices)
     filled = predictor.filled(table, cleaned, notices)
+    notices += [notice for notice in what_is_read(predictor.recipe) if notice not in notices]
     encoded = predictor.encode(cleaned, np.flatnonzero(filled), "mean", notices)
     backbone = predictor.backbone
     if layer is not None and -backbone.depth - 1 <= layer < 0:
@@ -81,7 +83,7 @@ def embed_in_parts(
             if len(present := rows[filled[rows]]):
                 by_token = map_rows(states.tokens, encoded, present, predictor.runtime, advance)
                 chosen = [texts[row] for row in present]
-                for text, own, spans in zip(chosen, by_token, predictor.tokenizer.spans(chosen, alphabet), strict=True):
+                for text, own, spans in zip(chosen, by_token, predictor.spans(chosen), strict=True):
                     found.append(letters.by_unit(own, spans, text, alphabet))
                     units += letters.units(text, alphabet)
             counts = np.array([len(letters.units(texts[row], alphabet)) for row in rows])

@@ -96,7 +96,7 @@ def _sequence(panel: SubFigure, row: Explained) -> None:
     shown = slice(start, start + _LINE_LETTERS)
     sequence = "".join(row.units[shown])
     if track := axes.get("track"):
-        track.stairs(effects, np.arange(len(effects) + 1) + 0.5, color=_BLACK, linewidth=0.8)
+        track.stairs(row.effects, np.arange(len(effects) + 1) + 0.5, color=_BLACK, linewidth=0.8)
         track.axvspan(start + 0.5, start + _LINE_LETTERS + 0.5, color="0.9", zorder=0)
         track.set(xlim=(0.5, len(effects) + 0.5), ylabel="Effect")
         _plain(track)

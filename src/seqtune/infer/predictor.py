@@ -1,6 +1,6 @@
 """Take a table through a saved model: clean, tokenize, run and decode, all as in training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +11,13 @@ import torch
 
 from seqtune import checks, defaults
 from seqtune.checks.models import generator_files
-from seqtune.checks.mutants import unpooled_mutations
+from seqtune.checks.mutants import unpooled_mutations, unread_mutations
 from seqtune.console import Console
 from seqtune.data import alphabets, strands
 from seqtune.data.alphabets import Cleaner
 from seqtune.data.columns import input_names
 from seqtune.data.examples import Encoded, Examples, PositionRows
+from seqtune.data.stretch import Stretch, as_read
 from seqtune.data.table import Rows, Table
 from seqtune.data.vocabularies import open_tokenizer
 from seqtune.data.windows import EncodedRows, encode_rows
@@ -80,6 +81,11 @@ class Predictor:
             problem = f"{quote(self.files.name, 200)} was not trained by seqtune, so it has nothing to predict."
             raise UserError(problem, "Name a run folder. To make one from this model, pass it to train as --model.")
         return card
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """How it reads its input. A published model has the defaults."""
+        return self.card.recipe if self.card else Recipe()
 
     @cached_property
     def members(self) -> list["Predictor"]:
@@ -217,15 +223,24 @@ class Predictor:
         self, cleaned: list[list[str]], rows: np.ndarray, pooling: str, notices: list[Notice], *, whole: bool = True
     ) -> EncodedRows:
         """`whole` is whether long rows may be covered by windows."""
-        data = (self.card.recipe if self.card else Recipe()).data
+        recipe, data = self.recipe, self.recipe.data
         max_length, long = data.max_length or self.files.length_limit, data.long if whole else "truncate"
         alphabet = self._cleaner.alphabet
-        encoded = encode_rows(self.tokenizer, cleaned, alphabet, max_length, long, pooling)
+        encoded = encode_rows(self.tokenizer, as_read(recipe, cleaned), alphabet, max_length, long, pooling)
         checks.refuse_foreign_tokens(encoded, self.files)
         notices += checks.unknown_tokens(encoded, self.tokenizer, alphabet) + encoded.notices(rows)
+        notices += unread_mutations(recipe, cleaned[0], rows)
         if pooling == "variable":
-            notices += unpooled_mutations(self.trained.recipe, cleaned[0], rows)
+            notices += unpooled_mutations(recipe, cleaned[0], rows)
         return encoded
+
+    def spans(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """The letters of each token that `encode` makes of one input, counted in the whole row."""
+        alphabet, stretch = self._cleaner.alphabet, Stretch.of(self.recipe)
+        if not stretch:
+            return self.tokenizer.spans(texts, alphabet)
+        spans = self.tokenizer.spans(stretch.cut(texts), alphabet)
+        return [own + stretch.find(text).start for own, text in zip(spans, texts, strict=True)]
 
     def not_finite(self) -> UserError:
         fix = "Try --precision fp32. If that does not help, its weights are damaged."

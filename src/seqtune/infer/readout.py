@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from seqtune.data import strands
+from seqtune.data.stretch import Stretch
 from seqtune.data.table import matching_names
 from seqtune.data.windows import EncodedRows
 from seqtune.errors import UserError, listing, quote
@@ -86,6 +87,34 @@ class Readout:
         values = self.values(inputs, found, advance)
         notices += [notice for notice in found if notice.code == "unpooled-mutations"]
         return values
+
+    def letters_read(self, inputs: list[list[str]]) -> list[list[np.ndarray]]:
+        """For each input and row, which letters every member reads: not those outside a stretch, or cut off."""
+        found = []
+        for member in self.predictor.members:
+            read = self._read_by(member, inputs)
+            if self.predictor.strands == "both":
+                for rows, others in zip(read, self._read_by(member, strands.other_strand(inputs)), strict=True):
+                    rows[:] = [row | other[::-1] for row, other in zip(rows, others, strict=True)]
+            found.append(read)
+        return [[np.all(row, axis=0) for row in zip(*rows, strict=True)] for rows in zip(*found, strict=True)]
+
+    @property
+    def why_unread(self) -> str:
+        if stretch := Stretch.of(self.predictor.recipe):
+            return f"the model reads only {stretch}"
+        return f"the model reads only the first {self.card.recipe.data.max_length:,} tokens of a row"
+
+    def _read_by(self, model: Predictor, inputs: list[list[str]]) -> list[list[np.ndarray]]:
+        encoded, stretch = self.encode(model, inputs, []), Stretch.of(model.recipe)
+        is_cut = (encoded.kept < encoded.full) & (encoded.windows == 1)[:, None]
+        read = [[np.zeros(len(text), dtype=bool) for text in texts] for texts in inputs]
+        for which, texts in enumerate(inputs):
+            for row, text in enumerate(texts):
+                read[which][row][stretch.find(text) if stretch else slice(None)] = True
+                if is_cut[row, which]:
+                    read[which][row][model.spans([text])[0][: encoded.kept[row, which], 1].max(initial=0) :] = False
+        return read
 
     def _raw(
         self, windows: "_KnownWindows", inputs: list[list[str]], notices: list[Notice], advance: Advance

@@ -35,7 +35,7 @@ _KEPT = (
     *(f"data.{key}" for key in ("inputs", "alphabet", "max_length", "max_target_length", "long", "blocks")),
     "data.window_stride",
     "data.positive_class",
-    *(f"model.{key}" for key in ("pooling", "parent", "positions", "standardise")),
+    *(f"model.{key}" for key in ("pooling", "parent", "positions", "margin", "standardise")),
     *(f"model.{key}" for key in ("head", "head_width", "head_dropout", "output")),
     "objective.",
     "generation.",

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from seqtune.recipe.section import Count, Names, NotNegative, Positive, Rate, Section, Share, key
+from seqtune.recipe.section import Count, Names, NotNegative, Positive, Rate, Section, Share, Whole, key
 
 SCRATCH = "scratch:"
 WEIGHT_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")
@@ -42,6 +42,11 @@ class ModelSettings(Section):
     parent: str | None = key(None, "The sequence that the rows are variants of. Default: the training rows' consensus.")
     positions: tuple[Count, ...] = key(
         (), "The parent's letters that `variable` pools, from 1. Default: those that vary among the training rows."
+    )
+    margin: Whole | Literal["whole"] | None = key(
+        None,
+        "With `variable`, the model reads only from this many letters before the first position to as many after the "
+        "last. `whole` reads all of each row. Default: by the data, if the pooling is too.",
     )
     standardise: bool | None = key(
         None, "Centre and scale the head's input, as measured on training rows. Default: for variants, or if frozen."

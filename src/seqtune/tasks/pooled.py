@@ -10,6 +10,7 @@ from torch import Tensor
 from seqtune.data import strands
 from seqtune.data.examples import Encoded, Examples
 from seqtune.data.labels import Labels
+from seqtune.data.stretch import parent_as_read
 from seqtune.model.backbones import Backbone
 from seqtune.model.batch import PackedBatch
 from seqtune.model.heads import make_head
@@ -38,7 +39,7 @@ class PooledTask(HeadedTask):
         settings, data, parent = self.recipe.model, self.recipe.data, None
         if settings.pooling in ("variable", "mutated"):
             assert settings.parent and data.alphabet and data.max_length
-            parent = Parent(settings.parent, settings.positions, self.tokenizer, data.alphabet, data.max_length)
+            parent = Parent(*parent_as_read(self.recipe), self.tokenizer, data.alphabet, data.max_length)
         return Pooled(backbone, make_head(backbone, self.labels.width, settings), str(settings.pooling), parent)
 
     def read(self, encoded: Encoded, rows: np.ndarray, device: torch.device) -> tuple[Any, ...]:

@@ -69,7 +69,7 @@ def _of_model(
     return [
         [
             letters.by_unit(row[which], spans, text, alphabet, shared=True)
-            for row, spans, text in zip(halves, model.tokenizer.spans(texts, alphabet), texts, strict=True)
+            for row, spans, text in zip(halves, model.spans(texts), texts, strict=True)
         ]
         for which, texts in enumerate(inputs)
     ]

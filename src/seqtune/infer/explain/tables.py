@@ -10,7 +10,7 @@ from seqtune.data.columns import input_names
 from seqtune.data.labels.base import as_cells
 from seqtune.data.table import Table
 from seqtune.data.writers import Columns
-from seqtune.errors import UserError, quote
+from seqtune.errors import UserError, plural, quote
 from seqtune.infer import letters
 from seqtune.infer.explain import gradient, mutagenesis
 from seqtune.infer.figures import Explained
@@ -68,9 +68,14 @@ class Explainer:
                         title = f"{ids[row][:80]}{f', {name}' * (len(names) > 1)}: {self.readout.describe(column)}"
                         choices = "" if self._alphabet == "text" else letters.substitutes(self._alphabet)
                         grid = None if changes is None else np.nan_to_num(changes[which][place])
+                        if grid is not None:
+                            grid[np.isnan(own)] = np.nan
                         title += f" is {before[place, column]:.3g}"
                         self.drawn.append(Explained(title, units, own, choices.translate(spelled), grid))
                 self._draw = max(0, self._draw - 1)
+            if empty := found["effect"].count(None):
+                message = f"The effect is left empty at {plural(empty, 'position')}: {self.readout.why_unread}."
+                self._notices.append(Notice("not-scored", empty, message))
             yield found
 
     def _no_rows(self, inputs: int) -> dict[str, list[Any]]:
@@ -82,5 +87,20 @@ class Explainer:
     ) -> tuple[list[list[np.ndarray]], list[list[np.ndarray]] | None]:
         if self._method == "gradient":
             return gradient.effects(self.readout, inputs, before, self._steps), None
-        changes = mutagenesis.substitutions(self.readout, inputs, before)
-        return [[0.0 - np.nanmean(grid, axis=1) for grid in rows] for rows in changes], changes
+        changes = mutagenesis.substitutions(self.readout, inputs, before, self._units_read(inputs))
+        return [[0.0 - _mean_change(grid) for grid in rows] for rows in changes], changes
+
+    def _units_read(self, inputs: list[list[str]]) -> list[list[np.ndarray]]:
+        read = self.readout.letters_read(inputs)
+        if self._alphabet != "text":
+            return read
+        return [
+            [own[[start for start, _ in letters.word_spans(text)]] for text, own in zip(texts, rows, strict=True)]
+            for texts, rows in zip(inputs, read, strict=True)
+        ]
+
+
+def _mean_change(grid: np.ndarray) -> np.ndarray:
+    """NaN for a unit that was never changed, of which `nanmean` would warn."""
+    tried = np.isfinite(grid).sum(axis=1)
+    return np.where(tried, np.nansum(grid, axis=1) / np.maximum(1, tried), np.nan)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from seqtune.data import alphabets
 from seqtune.data.labels.numbers import Numbers
+from seqtune.data.stretch import Stretch
 from seqtune.errors import UserError
 from seqtune.infer.export import modeling_seqtune as own
 from seqtune.infer.predictor import Predictor
@@ -209,5 +210,14 @@ def _pooling(predictor: Predictor) -> dict[str, Any]:
             problem = f"The pooling {pooling} can be exported only for a parent within one window, with no BPE tokens."
             raise UserError(problem, "Train with --set model.pooling=mean.")
         varying = np.isin(np.arange(len(parent.tokens)), parent.varying).astype(int)
-        settings |= {"parent": parent.tokens.tolist(), "varying": varying.tolist()}
+        settings |= {
+            "parent": parent.tokens.tolist(),
+            "varying": varying.tolist(),
+            "whole": len(parent.tokens),
+            "read": None,
+        }
+        if stretch := Stretch.of(recipe):
+            before, whole = len(single[0]), len(stretch.parent) + tokenizer.template(1).size
+            own_tokens = range(before + stretch.start, before + stretch.end)
+            settings |= {"whole": whole, "read": [*range(before), *own_tokens, *range(whole - len(single[1]), whole)]}
     return settings

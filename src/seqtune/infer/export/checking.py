@@ -13,6 +13,7 @@ from seqtune.data.columns import input_names
 from seqtune.data.examples import PositionRows
 from seqtune.data.labels import Target
 from seqtune.data.labels.positions import Positions, count_positions
+from seqtune.data.stretch import Stretch
 from seqtune.data.table import Table
 from seqtune.dataset import load_dataset
 from seqtune.errors import UserError, listing, plural
@@ -81,7 +82,7 @@ def probes(source: Predictor) -> list[list[str]]:
     """Made-up rows of many lengths that the export can read."""
     card, random = source.trained, seeds.generator("export probes")
     alphabet, limit, parent = card.cleaner.alphabet, card.recipe.data.max_length or 0, card.recipe.model.parent
-    choices = list(letters.substitutes(alphabet))
+    choices, stretch = list(letters.substitutes(alphabet)), Stretch.of(card.recipe)
 
     def made_up(length: int) -> str:
         if alphabet != "text":
@@ -91,7 +92,7 @@ def probes(source: Predictor) -> list[list[str]]:
         )
 
     def mutant(text: str) -> str:
-        place = int(random.integers(len(text)))
+        place = int(random.integers(stretch.start, stretch.end) if stretch else random.integers(len(text)))
         return text[:place] + random.choice(choices) + text[place + 1 :]
 
     lengths = [*_PROBE_LENGTHS, *(max(1, min(limit - 2, 1024) // share) for share in (1, 3))]
@@ -111,6 +112,8 @@ def readable(source: Predictor, inputs: list[list[str]]) -> np.ndarray:
     fits = (np.stack([tokens.lengths for tokens in encoded.inputs], axis=1) == encoded.kept).all(axis=1)
     if (parent := getattr(source.network, "parent", None)) is not None:
         fits &= encoded.lengths == len(parent.tokens)
+    if stretch := Stretch.of(source.recipe):
+        fits &= np.array([len(text) for text in inputs[0]]) == len(stretch.parent)
     return np.flatnonzero(fits)
 
 

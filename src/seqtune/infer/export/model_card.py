@@ -8,6 +8,7 @@ from typing import Any
 
 from seqtune.console import score_table
 from seqtune.data import alphabets
+from seqtune.data.stretch import Stretch
 from seqtune.hub import read_json
 from seqtune.infer.export.building import POOLED
 from seqtune.infer.export.formats import CONFIG_KEY
@@ -36,7 +37,10 @@ def limits(source: Predictor) -> str:
     """Where the export and `predict` part."""
     data, pooling = source.trained.recipe.data, source.trained.recipe.model.pooling
     if pooling in ("variable", "mutated"):
-        return "The export reads only variants that are as long as their parent, and gives NaN for others."
+        start = "The export reads only variants that are as long as their parent, and gives NaN for others."
+        if stretch := Stretch.of(source.recipe):
+            return f"{start} Give it whole rows. It reads {stretch}, and ignores any change elsewhere with no warning."
+        return start
     if pooling == "difference":
         return f"The export reads at most {data.max_length:,} tokens in each half of a pair, and gives NaN beyond that."
     start = f"The export reads at most {data.max_length:,} tokens a row, special ones included. "

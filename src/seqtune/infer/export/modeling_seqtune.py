@@ -190,16 +190,21 @@ class SeqtuneForSequenceClassification(SeqtuneModel):
         readout = self.readout
         if readout.pooling == "difference":
             return self.difference(ids, mask)
-        states = self.encode(ids, mask, types)[0]
         if readout.pooling in ("first", "mean"):
+            states = self.encode(ids, mask, types)[0]
             return states[:, 0] if readout.pooling == "first" else mean(states, mask)
         # A variant of one parent. One of another length would have to be aligned to it first, so it gets NaN.
+        fits = mask.sum(1, keepdim=True) == readout.whole
+        if readout.read:  # only the special tokens, and the stretch that holds the library's sites
+            read = ids.new_tensor(readout.read).clamp(max=ids.shape[1] - 1)
+            ids, mask, types = ids[:, read], mask[:, read], None if types is None else types[:, read]
+        states = self.encode(ids, mask, types)[0]
         places = torch.arange(ids.shape[1], device=ids.device).clamp(max=len(readout.parent) - 1)
         if readout.pooling == "variable":
             vectors = mean(states, ids.new_tensor(readout.varying)[places] * mask)
         else:
             vectors = (states * ((ids != ids.new_tensor(readout.parent)[places]) * mask)[..., None]).sum(1)
-        return torch.where(mask.sum(1, keepdim=True) == len(readout.parent), vectors, torch.nan)
+        return torch.where(fits, vectors, torch.nan)
 
     def difference(self, ids: Tensor, mask: Tensor) -> Tensor:
         """The two halves of a pair are read apart, each between a start and an end token."""

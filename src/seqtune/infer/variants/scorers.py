@@ -57,22 +57,35 @@ class Change:
             problem = "This model reads two inputs, and they are not a sequence and its variant."
             raise UserError(problem, "Use explain, or write out the pairs and use predict.")
         self.meaning = f"change in {self._readout.describe(self._readout.column)}"
+        self.why_unread = self._readout.why_unread
         self._known: dict[str, np.ndarray] = {}
+        self._read: dict[str, np.ndarray] = {}
 
     def __call__(self, variants: Sequence[Variant], advance: Advance) -> np.ndarray:
-        scores = np.zeros(len(variants))
+        """NaN for a variant with a change that the model does not read, since 0 would say that it is harmless."""
+        scores = np.full(len(variants), np.nan)
         for run in letters.runs([len(variant.reference) for variant in variants], LETTERS_AT_ONCE):
-            references = [variants[row].reference for row in run]
-            distinct = list(dict.fromkeys(references))
+            distinct = list(dict.fromkeys(variants[row].reference for row in run))
             if self._known.keys() != set(distinct):
-                values = self._readout.values([distinct] * (1 + self._paired), self._notices)
-                self._known = dict(zip(distinct, values, strict=True))
+                inputs = [distinct] * (1 + self._paired)
+                self._known = dict(zip(distinct, self._readout.values(inputs, self._notices), strict=True))
+                self._read = dict(zip(distinct, self._readout.letters_read(inputs)[-1], strict=True))
+            rows = [row for row in run if self._is_read(variants[row])]
+            advance(len(run) - len(rows))
+            if not rows:
+                continue
+            references, mutants = [variants[row].reference for row in rows], [variants[row].mutant() for row in rows]
             before = np.stack([self._known[reference] for reference in references])
-            mutants = [variants[row].mutant() for row in run]
             after = self._readout.of_mutants(
                 [references, mutants] if self._paired else [mutants], self._notices, advance
             )
-            changes = (after - before)[np.arange(len(run)), self._readout.columns(before)]
+            changes = (after - before)[np.arange(len(rows)), self._readout.columns(before)]
             # Batches round differently, and no change should score exactly 0.
-            scores[run] = np.where([bool(variants[row].edits) for row in run], changes, 0.0)
+            scores[rows] = np.where([bool(variants[row].edits) for row in rows], changes, 0.0)
         return scores
+
+    def _is_read(self, variant: Variant) -> bool:
+        """An insertion is read if the letters on both sides are."""
+        read = self._read[variant.reference]
+        spans = ((edit.start, edit.end, edit.start == edit.end) for edit in variant.edits)
+        return all(read[max(0, start - inserts) : end + inserts].all() for start, end, inserts in spans)

@@ -20,10 +20,11 @@ from seqtune.data.writers import Columns
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.infer import letters
 from seqtune.infer.predictor import Predictor
-from seqtune.infer.variants.scorers import VariantScorer
+from seqtune.infer.variants.scorers import Change, VariantScorer
 from seqtune.notices import Notice
 
 _POSITIONS_AT_ONCE = 512
+_NO_LIKELIHOOD = "the model has no token for a new letter, such as a stop, or cannot read the change in one window"
 
 
 def read_reference(
@@ -139,9 +140,9 @@ class Scoring:
         with self.predictor.console.counting("Scoring", len(rows) * len(passes)) as advance:
             scores[rows] = np.mean([self.scorer(each, advance) for each in passes], axis=0)
         if lost := [row for row in rows if np.isnan(scores[row])]:
+            why = self.scorer.why_unread if isinstance(self.scorer, Change) else _NO_LIKELIHOOD
             message = (
-                f"There is no score for {plural(len(lost), 'variant')}: the model has no token for a new letter, such "
-                f"as a stop, or cannot read the change in one window. The first is at {table.where(lost[0])}."
+                f"There is no score for {plural(len(lost), 'variant')}: {why}. The first is at {table.where(lost[0])}."
             )
             self.notices.append(Notice("not-scored", len(lost), message))
         return scores
