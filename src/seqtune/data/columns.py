@@ -10,6 +10,8 @@ from seqtune.errors import UserError, listing, plural
 from seqtune.notices import Notice
 
 USUAL_TARGETS = ("label", "labels", "target", "y")
+# How a column may name training, validation and test, which are numbered in that order.
+SPLIT_SPELLINGS = {"train": 0, "training": 0, "valid": 1, "validation": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
 
 _SAMPLE_ROWS = 20_000
 _INPUT_NAME = re.compile(

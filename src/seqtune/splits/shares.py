@@ -7,18 +7,13 @@ import numpy as np
 
 from seqtune import seeds
 from seqtune.data import alphabets
+from seqtune.data.columns import SPLIT_SPELLINGS
 from seqtune.errors import UserError, quote
 
 NAMES = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
 UNLABELLED = -1
 HELD_OUT_SHARE = 0.1
-
-_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("valid", "validation", "val", "dev"), VALID),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
 
 
 def number_groups(keys: Sequence[Hashable]) -> np.ndarray:
@@ -132,15 +127,15 @@ class _Deal:
 
 def from_column(cells: Sequence[str], name: str, where: Callable[[int], str]) -> np.ndarray:
     for row, cell in enumerate(cells):
-        if cell.lower() not in _SPELLINGS:
+        if cell.lower() not in SPLIT_SPELLINGS:
             raise UserError(
                 f"column {quote(name)} holds {quote(cell)}, which is not a split.",
-                f"Use one of {', '.join(_SPELLINGS)}. To keep equal values together, use --split group:{name}",
+                f"Use one of {', '.join(SPLIT_SPELLINGS)}. To keep equal values together, use --split group:{name}",
                 where(row),
             )
-    return np.array([_SPELLINGS[cell.lower()] for cell in cells])
+    return np.array([SPLIT_SPELLINGS[cell.lower()] for cell in cells])
 
 
 def names_splits(cells: Sequence[str]) -> bool:
     values = {cell.lower() for cell in set(cells)}
-    return len(values) > 1 and values <= _SPELLINGS.keys()
+    return len(values) > 1 and values <= SPLIT_SPELLINGS.keys()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TextIO
 
+from seqtune.data.columns import SPLIT_SPELLINGS
 from seqtune.data.readers import Hints, jsonl, read_table
 from seqtune.data.readers.formats import is_url
 from seqtune.data.readers.streams import format_of, open_source, open_text
@@ -20,7 +21,6 @@ PIECE = 1 << 17  # characters
 _BATCH = 1 << 20  # characters
 _ROWS_AT_ONCE = 256
 _MEASURED = 32  # batches, from which a larger file's size is estimated
-_SPLITS = {"train": 0, "training": 0, "valid": 1, "validation": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
 
 
 class Piece(NamedTuple):
@@ -125,10 +125,10 @@ def _cells(table: Table, name: str) -> list[str]:
 
 
 def _part_named(cell: str, column: str, where: str) -> int:
-    if (name := cell.strip().lower()) not in _SPLITS:
+    if (name := cell.strip().lower()) not in SPLIT_SPELLINGS:
         problem = f"column {quote(column)} holds {quote(cell)}, which is not a split."
-        raise UserError(problem, f"Use one of {', '.join(_SPLITS)}.", where)
-    return _SPLITS[name]
+        raise UserError(problem, f"Use one of {', '.join(SPLIT_SPELLINGS)}.", where)
+    return SPLIT_SPELLINGS[name]
 
 
 def _stored_size(path: str) -> int:
