@@ -1,6 +1,6 @@
 """The table that `predict` writes: the input's columns, the predictions, and how far to trust them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def predicted(
     margins = predictor.trust.margins(coverage, notices)
     known = predictor.training_rows if similarity else None
     far, first_far = 0, ""
-    for number, table in enumerate(chunks):
+    for table in chunks:
         not_inputs = card.targets + ([table.find(id_column)] if id_column else [])
         inputs = input_names(table, inputs, card.inputs, not_inputs, notices)
         cleaned = predictor.clean(table, inputs, notices)
@@ -41,14 +41,14 @@ def predicted(
             doubts["similarity"] = identity.round(4).tolist()
             if len(outside := rows[known.far(asked, identity)]):
                 far, first_far = far + len(outside), first_far or table.where(int(outside[0]))
-        yield _joined(table, answers.columns(), doubts, filled, [] if number else notices)
+        yield joined(table, _with_gaps(answers.columns(), filled), _with_gaps(doubts, filled), notices)
     if known:
         notices += [known.far_notice(far, first_far)] * bool(far) + known.notices
 
 
-def _joined(table: Table, answers: Columns, doubts: Columns, filled: np.ndarray, notices: list[Notice]) -> Columns:
-    """Where names clash, a prediction keeps its name before an input column does, and that before a doubt."""
-    columns: dict[str, list[Any]] = {}
+def joined(table: Table, answers: Columns, doubts: Columns, notices: list[Notice]) -> Columns:
+    """Where names clash, an answer keeps its name before an input column does, and that before a doubt."""
+    columns: dict[str, Sequence[Any]] = {}
     renamed: dict[str, str] = {}
 
     def free(name: str, prefix: str) -> str:
@@ -60,16 +60,17 @@ def _joined(table: Table, answers: Columns, doubts: Columns, filled: np.ndarray,
 
     for name, cells in zip(table.names, table.columns, strict=True):
         columns[free(name, "input_")] = cells
-    columns |= {name: _with_gaps(values, filled) for name, values in answers.items()}
+    columns |= answers
     for name, values in doubts.items():
-        columns[free(name, "seqtune_")] = _with_gaps(values, filled)
+        columns[free(name, "seqtune_")] = values
     if renamed:
         message = f"The column {listing(renamed)} is written as {listing(renamed.values())}, since the name is taken."
-        notices.append(Notice("column-renamed", len(renamed), message))
+        if (notice := Notice("column-renamed", len(renamed), message)) not in notices:  # once for all chunks
+            notices.append(notice)
     return columns
 
 
-def _with_gaps(values: Iterable[Any], filled: np.ndarray) -> list[Any]:
+def _with_gaps(columns: Columns, filled: np.ndarray) -> Columns:
     """A value for each filled row, and None for the others."""
-    remaining = iter(values)
-    return [next(remaining) if present else None for present in filled]
+    remaining = {name: iter(values) for name, values in columns.items()}
+    return {name: [next(values) if present else None for present in filled] for name, values in remaining.items()}

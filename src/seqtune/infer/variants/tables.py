@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from seqtune.data.writers import Columns
 from seqtune.errors import UserError, listing, plural, quote
 from seqtune.infer import letters
 from seqtune.infer.predictor import Predictor
+from seqtune.infer.tables import joined
 from seqtune.infer.variants.scorers import Change, VariantScorer
 from seqtune.notices import Notice
 
@@ -148,17 +148,7 @@ class Scoring:
         return scores
 
     def _with_scores(self, table: Table, scores: np.ndarray) -> Columns:
-        kept: dict[str, list[Any]] = {}
-        for name, cells in zip(table.names, table.columns, strict=True):
-            new = name
-            while new == "score" or new in kept or (new != name and new in table.names):
-                new = f"input_{new}"
-            kept[new] = cells
-            if new != name:
-                message = f"The input's {quote(name)} is written as {quote(new)}, since the name is taken."
-                notice = Notice("column-renamed", 1, message)
-                self.notices += [] if notice in self.notices else [notice]
-        return kept | {"score": _cells(scores)}
+        return joined(table, {"score": _cells(scores)}, {}, self.notices)
 
 
 def _guess_column(table: Table, notices: list[Notice]) -> str:
