@@ -102,7 +102,7 @@ def test_a_class_that_training_never_saw_counts_as_wrong():
     table = {"sequence": ["AAAAAAAA", "CCCCCCCC"] * 4, "y": ["a", "c"] * 4}
     run = seqtune.train(table, target="y", split="none", steps=20, quiet=True)
     result = seqtune.evaluate(run, {"sequence": ["AAAAAAAA", "CCCCCCCC"], "y": ["a", "new"]}, quiet=True)
-    assert (result["metrics"]["accuracy"], codes(result["warnings"])) == (0.5, {"unseen-class": 1})
+    assert (result["metrics"]["accuracy"], codes(result["warnings"])) == (0.5, {"unseen-class": 1, "duplicates": 2})
 
 
 def test_the_wrong_kind_of_sequence_is_refused(model, models):

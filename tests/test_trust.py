@@ -193,3 +193,12 @@ def test_a_model_of_both_strands_is_scored_as_it_predicts():
     assert run.load(strands="forward").predict(dna) != pytest.approx(said, abs=1e-5)
     with pytest.raises(seqtune.UserError, match="is for DNA"):
         seqtune.train(gc_table(50, letters=RESIDUES), strands="both", model="scratch:tiny", **QUICK)
+
+
+def test_evaluate_counts_the_rows_that_the_run_was_trained_on():
+    table = gc_table(40)
+    run = seqtune.train(table, split="none", **QUICK)
+    new = gc_table(10, seed=7)
+    assert "duplicates" not in codes(seqtune.evaluate(run, new, quiet=True)["warnings"])
+    new["sequence"][:2] = table["sequence"][0].lower(), reverse_complement(table["sequence"][1])
+    assert codes(seqtune.evaluate(run, new, quiet=True)["warnings"])["duplicates"] == 2

@@ -91,6 +91,8 @@ def _assess(
     refuse_empty(cleaned, inputs, Rows([table]))
     if not len(rows):
         return None
+    if known := predictor.training_rows:
+        notices += known.leaks([[column[row] for row in rows.tolist()] for column in cleaned])
     wanted, positions = np.array(truth[0].cells, dtype=object) if card.task == "seq2seq" else labels, None
     if isinstance(card.labels, Positions):
         counts = Target(mask, table.text(mask), table.where) if mask else None

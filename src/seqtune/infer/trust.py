@@ -17,6 +17,7 @@ from seqtune.errors import UserError, plural
 from seqtune.hub import read_json
 from seqtune.notices import Notice
 from seqtune.runs import storage
+from seqtune.splits.shares import copies
 from seqtune.splits.similarity import NearestTraining
 
 FORMAT_VERSION = 1
@@ -118,6 +119,7 @@ class TrainingRows:
             self._shortest, self._longest = content["lengths"]
         except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError):
             raise UserError("it is damaged.", _RESTORE, str(path)) from None
+        self._columns, self._alphabet = [own + more for own, more in zip(training, others, strict=True)], alphabet
         self._nearest = NearestTraining(list(chain(*training, *others)), alphabet)
         self._apart_from_validation = NearestTraining(list(chain(*training)), alphabet) if others[0] else self._nearest
 
@@ -127,6 +129,16 @@ class TrainingRows:
 
     def similarity(self, inputs: Sequence[list[str]]) -> np.ndarray:
         return _similarity(self._nearest, inputs)
+
+    def leaks(self, inputs: Sequence[list[str]]) -> list[Notice]:
+        """Count the rows that are copies of training rows, as a split's audit does."""
+        groups = copies([own + new for own, new in zip(self._columns, inputs, strict=True)], self._alphabet)
+        count = int(np.isin(groups[self._stored :], groups[: self._stored]).sum())
+        message = (
+            f"The model was trained on {'at least ' * (self._stored < self._total)}{count:,} of these "
+            f"{plural(len(inputs[0]), 'row')}, or on copies of them, which flatters the scores."
+        )
+        return [Notice("duplicates", count, message)] * bool(count)
 
     def far(self, inputs: Sequence[list[str]], similarity: np.ndarray) -> np.ndarray:
         lengths = np.sum([list(map(len, column)) for column in inputs], axis=0)
