@@ -36,14 +36,14 @@ def changed(sequence, site):
 def test_the_pooling_follows_the_training_rows(models):
     def chosen(data, sets=None, **flags):
         model = job_of(data, sets, target="y", **{"model": models["esm"]} | flags).recipe.model
-        return model.pooling, model.parent, list(model.positions), model.standardise
+        return model.pooling, model.parent, list(model.positions), model.standardise, model.head
 
-    assert chosen(library(SITES)) == ("variable", PARENT, SITES, True)
-    assert chosen(library(range(1, 41))) == ("mutated", PARENT, [], True)
+    assert chosen(library(SITES)) == ("variable", PARENT, SITES, True, "mlp")
+    assert chosen(library(range(1, 41))) == ("mutated", PARENT, [], True, "linear")
     assert chosen(library(range(1, 9), most=1), split="position")[0] == "mutated"
     unrelated = library(SITES) | {"sequence": sequences(120, RESIDUES, 40, 40)}
     for data, sets in ((unrelated, {}), (library(SITES), {"model.pooling": "mean"})):
-        assert chosen(data, sets) == ("mean", None, [], False)
+        assert chosen(data, sets) == ("mean", None, [], False, "linear")
     with pytest.raises(UserError, match="not variants of one parent"):
         chosen(unrelated, {"model.pooling": "variable"})
 

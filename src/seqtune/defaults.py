@@ -42,11 +42,14 @@ def choose_pooling(recipe: Recipe, inputs: Sequence[Sequence[str]], training_row
 
 
 def choose_head(recipe: Recipe) -> Recipe:
-    """A head that learns alone gets a hidden layer. A head on few changes, or on fixed vectors, gets them to scale."""
+    """A head gets a hidden layer if it learns alone, or if it combines a library's sites, whose effects do not add up.
+
+    A head on few changes, or on fixed vectors, gets them to scale.
+    """
     model = recipe.model
     alone = model.method == "frozen" and not model.frozen_dropout
     standardise = (alone and model.head != "pooler") or model.pooling in ("variable", "mutated")
-    chosen = {"model.head": model.head or ("mlp" if alone else "linear")}
+    chosen = {"model.head": model.head or ("mlp" if alone or model.pooling == "variable" else "linear")}
     return recipe.replace(
         chosen | {"model.standardise": standardise if model.standardise is None else model.standardise}
     )
@@ -69,7 +72,8 @@ def choose_training(recipe: Recipe, rows: int, median_length: float, width: int)
     # With very short rows, a step's fixed costs outweigh its work unless it has more of them.
     most = 32 if not scratch or recipe.task in _PRETRAINING else 128 if median_length < 24 else 64
     if recipe.model.parent and not scratch and recipe.model.method != "frozen":
-        most = 16  # variants are alike, so more steps tell more than larger ones
+        # Variants are alike, so more steps tell more than larger ones, and the more so where few sites vary.
+        most = 8 if recipe.model.pooling == "variable" else 16
     batch_size = given.batch_size or _batch_size(rows, most, given.epochs)
     alone = recipe.model.method == "frozen"
     epochs = given.epochs or (1 if given.rounds > 1 else _epochs(math.ceil(rows / batch_size), scratch, recipe))

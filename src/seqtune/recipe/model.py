@@ -52,7 +52,8 @@ class ModelSettings(Section):
         None, "Centre and scale the head's input, as measured on training rows. Default: for variants, or if frozen."
     )
     head: Literal["linear", "mlp", "pooler"] | None = key(
-        None, "One linear layer; two, with GELU between; or BERT's pooler and classifier. Default: by the method."
+        None,
+        "One linear layer; two, with GELU between; or BERT's pooler and classifier. Default: by method and pooling.",
     )
     head_width: Count = key(256, "The inner width of an `mlp` head.")
     head_dropout: Rate | None = key(None, "The dropout before the head's last layer. Default: the backbone's.")
