@@ -88,7 +88,7 @@ def test_flex_attention_follows_its_layout_and_compiles_once(block, heads):
     torch.compiler.reset()
     for number, lengths in enumerate([[1600, 70, 1025], [1024], [3, 1500, 128, 900]]):
         places = torch.cat([torch.arange(length) for length in lengths]) // block
-        pattern = Pattern(np.array(lengths), torch.device(GPU), layout=layout.numpy(), block=block, compiles=True)
+        pattern = Pattern(np.array(lengths), torch.device(GPU), layout=layout.numpy(), block=block, flex=True)
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             plan = assert_attends(
                 pattern, within_sequences(lengths) & layout[:, places[:, None], places], torch.bfloat16, 64

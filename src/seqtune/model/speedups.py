@@ -1,4 +1,4 @@
-"""What `runtime.compile` switches on: fused layers, replayed ones and compiled sparse attention."""
+"""What torch's compiler adds on request: fused layers, replayed ones and sparse attention."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,14 +20,18 @@ def speed_up(network: Network, runtime: Runtime) -> None:
     if runtime.group.size > 1:
         torch._dynamo.config.optimize_ddp = False  # it would cut up each layer, and they are apart already
     for module in network.modules():
-        if isinstance(module, Stack):
-            module.compiles = True
         # The compiler cannot tell layers apart by their adapters' hooks.
         if isinstance(module, Layer) and network.adapters is None:
             for work in (Layer.before_attention, Layer.after_attention):
                 setattr(module, work.__name__, partial(_fused(work), module))
     if runtime.device.type == "cuda" and not runtime.sharded:
         add_replays(network)
+
+
+def use_flex_attention(network: Network) -> None:
+    for module in network.modules():
+        if isinstance(module, Stack):
+            module.flex = True
 
 
 def add_replays(network: Network) -> None:

@@ -34,10 +34,10 @@ class Stack(nn.Module):
         self.layers = nn.ModuleList(Layer(config) for _ in range(depth))
         self.norm = config.new_norm() if last_norm else nn.Identity()
         self.replay: Replay | None = None
-        self.compiles = False
+        self.flex = False
 
     def pattern(self, lengths: np.ndarray, device: torch.device) -> Pattern:
-        return Pattern(lengths, device, causal=self.causal, relative_bias=self.relative_bias, compiles=self.compiles)
+        return Pattern(lengths, device, causal=self.causal, relative_bias=self.relative_bias, flex=self.flex)
 
     def forward(
         self,

@@ -106,7 +106,7 @@ def joined(device: str, timeout: float) -> Iterator[Group]:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     group = Group(rank, size, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     chosen = choose_device(device, group)
-    if chosen.type == "cuda":
+    if chosen.type == "cuda" and chosen.index is not None:  # a group of one keeps the current GPU
         torch.cuda.set_device(chosen)
     try:
         backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"

@@ -15,7 +15,7 @@ from seqtune.infer import saved
 from seqtune.kernels import GradientStore
 from seqtune.model.lora import Adapters
 from seqtune.model.network import Headed, Network
-from seqtune.model.speedups import speed_up
+from seqtune.model.speedups import speed_up, use_flex_attention
 from seqtune.recipe import Recipe
 from seqtune.runtime.device import Runtime, choose_device, choose_runtime
 from seqtune.runtime.group import ALONE, Group
@@ -83,6 +83,8 @@ def build_job(
     parallel = Parallel(network.train(), network.blocks(), runtime, training=True)
     if recipe.runtime.compile:
         speed_up(network, runtime)
+    if recipe.runtime.flex_attention:
+        use_flex_attention(network)
     optimizer = make_optimizer(parameter_groups(network, recipe), recipe.optimizer, runtime)
     plan = Plan(prepared.sources, rounds or prepared.rounds, training.batch_size, training.drop_last, recipe.seed)
     scale = LossScale(runtime.device, enabled=runtime.precision == "fp16")

@@ -28,7 +28,7 @@ _compiles = True  # until it has failed to
 def suits_flex(pattern: Pattern) -> bool:
     only_a_layout = not pattern.causal and pattern.window is None and pattern.key_lengths is None
     fits = pattern.block >= _SMALLEST_BLOCK and _TILE % pattern.block == 0
-    return pattern.compiles and only_a_layout and fits and int(pattern.lengths.max()) >= _SHORTEST
+    return pattern.flex and only_a_layout and fits and int(pattern.lengths.max()) >= _SHORTEST
 
 
 class FlexAttention:
@@ -59,7 +59,9 @@ class FlexAttention:
             output = _kernel()(strip, *self._mask, heads.count, heads.scale, self.pattern.block)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
             reason = str(error).splitlines()[0]
-            warnings.warn(f"FlexAttention does not compile here, so a slower way is used: {reason}", stacklevel=1)
+            warnings.warn(
+                f"FlexAttention does not compile here, so blocks are gathered instead: {reason}", stacklevel=1
+            )
             _compiles = False
             return self._gathered(projected, heads)
         output = output.index_select(0, self.slots)

@@ -22,7 +22,7 @@ class Pattern:
     window: int | None = None  # the farthest key, on either side
     layout: np.ndarray | None = None  # (heads or 1, blocks, blocks): whether a block of queries sees a block of keys
     block: int = 1  # tokens in a block of the layout
-    compiles: bool = False  # whether a kernel may be compiled for it
+    flex: bool = False  # whether a layout may go to FlexAttention
 
 
 @dataclass(frozen=True)
