@@ -1,9 +1,12 @@
 """Libraries of variants of one parent."""
 
+import json
 import random
 
 import numpy as np
+import onnxruntime
 import pytest
+import tokenizers
 import torch
 import transformers
 from helpers import RESIDUES, codes, job_of, sequences, stopping_at, weights_of, write_csv
@@ -122,6 +125,42 @@ def test_the_stretch_is_found_past_insertions_and_deletions():
         ("AC", "C", True),
     ):
         assert (stretch.cut([row]), stretch.misses(row)) == ([read], missed), row
+
+
+@pytest.mark.parametrize("letters", [RESIDUES, "ACGT"])
+def test_the_stretch_is_found_beside_a_long_gap_and_between_two_that_cancel(letters):
+    [parent] = sequences(1, letters, 265, 265, seed=2)
+    stretch, draw = Stretch.around(parent, [39, 40, 41, 54], 8), random.Random(0)
+    for _ in range(50):
+        row = "".join(draw.choice(letters) if site in (39, 40, 41, 54) else old for site, old in enumerate(parent, 1))
+        others = [
+            row[:70],
+            row[:66] + row[200:],
+            row[25:],
+            row[:9] + row[10:200] + "A" + row[200:],
+            row[::-1][:40] + row,
+        ]
+        assert stretch.cut([*others, row[:58]]) == [row[30:62]] * 5 + [row[30:58]]
+
+
+def test_a_stretch_that_was_chosen_for_another_library_is_refused(models):
+    saved = {"model.pooling": "variable", "model.parent": LONG, "model.positions": NEAR, "model.margin": 8}
+    with pytest.raises(UserError, match="most training rows differ"):
+        job_of(library([100, 101, 108], 40, parent=LONG), saved, target="y", model=models["esm"])
+
+
+def test_an_int8_export_takes_a_parent_beyond_its_limit_and_gives_nan_only_to_an_unfit_row(models):
+    run = train_near(models, "run", max_length=64)
+    rows = library(NEAR, 3, parent=LONG)
+    seqtune.export(run, format="onnx", int8=True, data=rows, out="a.onnx", quiet=True)
+    session = onnxruntime.InferenceSession("a.onnx")
+    facts = session.get_modelmeta().custom_metadata_map
+    assert json.loads(facts["seqtune_export"])["max_tokens"] == len(LONG) + 2
+    tokenizer = tokenizers.Tokenizer.from_str(facts["tokenizer.json"])
+    tokenizer.enable_padding()
+    read = tokenizer.encode_batch([LONG[1:], *rows["sequence"], LONG[:20]])
+    arrays = {"input_ids": [each.ids for each in read], "attention_mask": [each.attention_mask for each in read]}
+    assert np.isnan(session.run(None, arrays)[0][:, 0]).tolist() == [True, False, False, False, True]
 
 
 def train_near(models, out, cut=slice(None), **flags):

@@ -62,9 +62,21 @@ def refuse_idle_margin(recipe: Recipe, tokenizer: Tokenizer) -> None:
         return
     if recipe.task not in _POOLED_TASKS or recipe.model.pooling != "variable":
         problem = "model.margin is for variants of one parent whose model pools a few positions, and this one does not."
-        raise UserError(problem, "Leave it out, or set it to whole.")
+        raise UserError(problem, "Add --set model.margin=whole.")
     if not tokenizer.by_letter:
         raise UserError("model.margin needs a tokenizer with one token a letter.", "Leave it out.")
+
+
+def refuse_foreign_stretch(recipe: Recipe, dataset: Dataset) -> None:
+    """As when a recipe that was saved for one library is given another."""
+    if not (stretch := Stretch.of(recipe)):
+        return
+    training = _distinct(dataset, splits.TRAIN)
+    if sum(map(stretch.misses, training)) > len(training) / 2:
+        raise UserError(
+            f"The model would read only {stretch}, but most training rows differ from model.parent elsewhere.",
+            "Take model.pooling, parent, positions and margin out of the recipe, or add --set model.margin=whole.",
+        )
 
 
 def what_is_read(recipe: Recipe) -> list[Notice]:

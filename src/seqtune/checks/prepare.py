@@ -190,6 +190,7 @@ def _encode(
         raise UserError("The tokens task labels every position, so it cuts no row.", "Leave out --long truncate.")
     data, used = recipe.data, np.flatnonzero(dataset.split != splits.UNLABELLED)
     assert data.max_length
+    mutants.refuse_foreign_stretch(recipe, dataset)
     alphabet, inputs = dataset.cleaner.alphabet, as_read(recipe, dataset.inputs)
     encoded = encode_rows(tokenizer, inputs, alphabet, data.max_length, data.long, str(recipe.model.pooling))
     notices = dataset.notices + mutants.what_is_read(recipe) + encoded.notices(used)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from seqtune.data.alignment import align, is_shifted
 from seqtune.recipe import Recipe
 
 
@@ -37,12 +38,10 @@ class Stretch:
 
     def find(self, row: str) -> slice:
         """Where it lies in a row. A row that has lost all of it gives the nearest letter, so that none is empty."""
-        if len(row) == len(self.parent):
+        if len(row) == len(self.parent) and not is_shifted(self.parent, row):
             return slice(self.start, self.end)
-        from rapidfuzz.distance import Levenshtein
-
         start, end = 0, len(row)
-        for kind, first, stop, own_first, _ in Levenshtein.opcodes(self.parent, row).as_list():
+        for kind, first, stop, own_first, _ in align(self.parent, row):
             if self.start > 0 and first <= self.start < stop:
                 start = own_first + (self.start - first) * (kind != "delete")
             if first < self.end <= stop and self.end < len(self.parent):

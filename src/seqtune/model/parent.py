@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from seqtune.data.alignment import align
 from seqtune.data.stitching import Stitching
 from seqtune.data.tokenize import Tokenizer
 from seqtune.data.windows import encode_rows
@@ -42,10 +43,8 @@ class Parent:
 
         The token after a deletion stands in for it.
         """
-        from rapidfuzz.distance import Levenshtein
-
         places, changed = np.zeros(len(self.tokens), dtype=np.int64), np.zeros(len(row), dtype=bool)
-        for kind, start, end, own_start, own_end in Levenshtein.opcodes(self.tokens.tolist(), row.tolist()).as_list():
+        for kind, start, end, own_start, own_end in align(self.tokens.tolist(), row.tolist()):
             own_start = min(own_start, len(row) - 1)
             places[start:end] = own_start if kind == "delete" else own_start + np.arange(end - start)
             changed[own_start : max(own_end, own_start + 1)] |= kind != "equal"

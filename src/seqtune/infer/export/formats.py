@@ -19,7 +19,7 @@ from seqtune.errors import UserError
 from seqtune.hub import read_json
 from seqtune.infer.export import building, checking, modeling_seqtune
 from seqtune.infer.export.checking import Exported, Labelled
-from seqtune.infer.export.tokenizing import save_tokenizer
+from seqtune.infer.export.tokenizing import most_tokens, save_tokenizer
 from seqtune.infer.predictor import Predictor
 from seqtune.model.backbones.hf import quiet_transformers
 from seqtune.notices import Notice
@@ -44,7 +44,7 @@ def quietly() -> Iterator[None]:
 def description(source: Predictor) -> dict[str, Any]:
     """What a reader of the outputs needs to know."""
     card = source.trained
-    found = {"task": card.task, "alphabet": card.cleaner.alphabet, "max_tokens": card.recipe.data.max_length}
+    found = {"task": card.task, "alphabet": card.cleaner.alphabet, "max_tokens": most_tokens(source)}
     if card.task not in (*building.POOLED, "tokens") or card.labels is None:
         return found
     scale, shift = building.scaling(source)

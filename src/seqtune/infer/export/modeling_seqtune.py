@@ -174,7 +174,8 @@ class SeqtuneForSequenceClassification(SeqtuneModel):
     def forward(self, input_ids: Tensor, attention_mask: Any = None, token_type_ids: Any = None, **_: Any) -> Any:
         readout, mask = self.readout, torch.ones_like(input_ids) if attention_mask is None else attention_mask
         readings = [input_ids, self.other_strand(input_ids, mask)] if readout.complement else [input_ids]
-        each = torch.stack([self.head(self.pooled(ids, mask, token_type_ids)) for ids in readings])
+        pooled = [self.pooled(ids, mask, token_type_ids) for ids in readings]
+        each = torch.stack([self.head(vectors) for vectors, _ in pooled])
         if self.config.problem_type == "regression":
             logits = (each.sigmoid() if readout.sigmoid else each).mean(0)
         elif len(readings) == 1:
@@ -184,15 +185,18 @@ class SeqtuneForSequenceClassification(SeqtuneModel):
         else:
             logits = functional.logsigmoid(each).logsumexp(0) - functional.logsigmoid(-each).logsumexp(0)
         logits = logits * logits.new_tensor(readout.scale) + logits.new_tensor(readout.shift)
+        if (fits := pooled[0][1]) is not None:  # last of all, since a quantised layer would spread NaN over the batch
+            logits = torch.where(fits, logits, torch.nan)
         return modeling_outputs.SequenceClassifierOutput(logits=logits)
 
-    def pooled(self, ids: Tensor, mask: Tensor, types: Tensor | None) -> Tensor:
+    def pooled(self, ids: Tensor, mask: Tensor, types: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Each row's vector and, where some rows cannot be read, which can."""
         readout = self.readout
         if readout.pooling == "difference":
             return self.difference(ids, mask)
         if readout.pooling in ("first", "mean"):
             states = self.encode(ids, mask, types)[0]
-            return states[:, 0] if readout.pooling == "first" else mean(states, mask)
+            return states[:, 0] if readout.pooling == "first" else mean(states, mask), None
         # A variant of one parent. One of another length would have to be aligned to it first, so it gets NaN.
         fits = mask.sum(1, keepdim=True) == readout.whole
         if readout.read:  # only the special tokens, and the stretch that holds the library's sites
@@ -201,12 +205,12 @@ class SeqtuneForSequenceClassification(SeqtuneModel):
         states = self.encode(ids, mask, types)[0]
         places = torch.arange(ids.shape[1], device=ids.device).clamp(max=len(readout.parent) - 1)
         if readout.pooling == "variable":
-            vectors = mean(states, ids.new_tensor(readout.varying)[places] * mask)
+            vectors = mean(states, torch.where(fits, ids.new_tensor(readout.varying)[places] * mask, mask))
         else:
             vectors = (states * ((ids != ids.new_tensor(readout.parent)[places]) * mask)[..., None]).sum(1)
-        return torch.where(fits, vectors, torch.nan)
+        return vectors, fits
 
-    def difference(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def difference(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The two halves of a pair are read apart, each between a start and an end token."""
         places = torch.arange(ids.shape[1], device=ids.device)[None]
         length = (((ids == self.readout.end_id) & (places > 0)).long().cumsum(1) == 0).sum(1, keepdim=True) + 1
@@ -217,7 +221,7 @@ class SeqtuneForSequenceClassification(SeqtuneModel):
         halves = ((ids[:, : self.config.max_tokens], places < length), (second, places < second_length))
         before, after = (mean(self.encode(half, real.long())[0], real) for half, real in halves)
         fits = torch.maximum(length, second_length) <= self.config.max_tokens
-        return torch.where(fits, (after - before) * length / self.readout.reach, torch.nan)
+        return (after - before) * length / self.readout.reach, fits
 
     def other_strand(self, ids: Tensor, mask: Tensor) -> Tensor:
         places, last = torch.arange(ids.shape[1], device=ids.device)[None], mask.sum(1, keepdim=True) - 1

@@ -9,8 +9,18 @@ from tokenizers import normalizers
 
 from seqtune.data import alphabets
 from seqtune.data.fast_tokenizer import FastTokenizer, by_letter
+from seqtune.data.stretch import Stretch
 from seqtune.hub import read_json
 from seqtune.infer.predictor import Predictor
+
+
+def most_tokens(predictor: Predictor) -> int:
+    """In a row. A model that reads a stretch takes the whole parent, however long that is."""
+    recipe = predictor.trained.recipe
+    stretch = Stretch.of(recipe)
+    return max(
+        recipe.data.max_length or 0, len(stretch.parent) + predictor.tokenizer.template(1).size if stretch else 0
+    )
 
 
 def save_tokenizer(predictor: Predictor, folder: Path, inputs: list[str]) -> None:
@@ -24,9 +34,8 @@ def save_tokenizer(predictor: Predictor, folder: Path, inputs: list[str]) -> Non
         tokenizer.save(folder)
     path = folder / "tokenizer_config.json"
     settings = read_json(path)
-    assert card.recipe.data.max_length
     halves = 2 if card.recipe.model.pooling == "difference" else 1
-    settings |= {"model_max_length": halves * card.recipe.data.max_length, "model_input_names": inputs}
+    settings |= {"model_max_length": halves * most_tokens(predictor), "model_input_names": inputs}
     settings |= {"padding_side": "right", "pad_token": settings.get("pad_token") or settings.get("eos_token")}
     path.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
