@@ -5,6 +5,7 @@ Each run is a process of its own, and the methods take turns. Use a quiet machin
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -28,11 +29,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds uniprot_origin/ and stsb/")
     parser.add_argument("--workload", choices=WORKLOADS, default="fragments")
+    parser.add_argument("--model", help="in place of the workload's")
+    parser.add_argument("--updates", type=int, help="in an epoch")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=1)
-    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
-    workload = WORKLOADS[arguments.workload]
+    workload = WORKLOADS[arguments.workload].resized(None, arguments.updates)
+    workload = replace(workload, model=arguments.model or workload.model)
     find_model(workload.model).weight_files()
     timings: dict[str, list[Timing]] = {method: [] for method in METHODS}
     with tempfile.TemporaryDirectory() as name:
