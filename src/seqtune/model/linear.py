@@ -120,7 +120,7 @@ def _suits_kernel(rows: Tensor, weights: Sequence[Tensor], dtype: torch.dtype) -
 def _prepare(parts: Sequence[Tensor], join: Join | None, cast: torch.dtype | None) -> Tensor:
     if len(parts) == 1 and cast is None:
         return parts[0]
-    if torch.compiler.is_compiling() or _prepared is None:
+    if torch.compiler.is_compiling() or _prepared is None or not isinstance(parts[0], nn.Parameter):
         return _joined(parts, join)
     key = (cast, torch.is_grad_enabled(), *((id(part), part.requires_grad) for part in parts))
     if key not in _prepared:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from seqtune.errors import UserError, listing, quote
 from seqtune.model import rotary
@@ -33,10 +32,10 @@ class Adapter(nn.Module):
         self.up = nn.Parameter(torch.zeros(outputs, settings.lora_rank))
 
     def reduced(self, rows: Tensor) -> Tensor:
-        return functional.linear(dropout(rows, self.rate if self.training else 0.0), self.down) * self.scale
+        return project(dropout(rows, self.rate if self.training else 0.0), [self.down], [None]) * self.scale
 
     def add_to(self, layer: nn.Module, inputs: tuple[Any, ...], outputs: Tensor) -> Tensor:
-        return outputs + functional.linear(self.reduced(inputs[0]), self.up)
+        return outputs + project(self.reduced(inputs[0]), [self.up], [None])
 
 
 class Adapters(nn.ModuleDict):
@@ -93,11 +92,11 @@ def _targets(backbone: Backbone, parts: tuple[str, ...]) -> dict[str, nn.Module]
 def _before_attention(block: Layer, adapters: list[Adapter | None], hidden: Tensor, turns: Tensor | None) -> Tensor:
     """A native layer takes query, key and value as one product, which passes by their hooks. So do the adapters."""
     config, layers = block.config, (block.query, block.key, block.value)
-    rows = block.attention_norm(hidden) if config.norm_first else hidden
+    rows = block.attention_norm(hidden, for_product=True) if config.norm_first else hidden
     join = None if turns is None else partial(rotary.join_in_pairs, heads=config.heads, size=config.rotary_size)
     joined = project(rows, [layer.weight for layer in layers], [layer.bias for layer in layers], join)
     nothing = block.query.weight.new_zeros(block.query.out_features, 0)
     ups = torch.block_diag(*(adapter.up if adapter else nothing for adapter in adapters))
     reduced = torch.cat([adapter.reduced(rows) for adapter in adapters if adapter], dim=1)
-    joined = torch.addmm(joined, reduced, (join(ups.chunk(3)) if join else ups).t())
+    joined = joined + project(reduced, [join(ups.chunk(3)) if join else ups], [None])
     return joined if turns is None else rotary.rotate(joined, turns)
